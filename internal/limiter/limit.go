@@ -1,0 +1,162 @@
+package limiter
+
+import (
+	"fmt"
+	"time"
+)
+
+// Algorithm is a way to count hits against a limit. The numbers are part of
+// the stored format: they go into counter keys and into the Redis script.
+type Algorithm uint8
+
+// The algorithms. The zero value means that none was named; see [Limit.WithDefaults].
+const (
+	SlidingWindow Algorithm = iota + 1
+	FixedWindow
+	TokenBucket
+	LeakyBucket
+	SlidingLog
+)
+
+// Algorithms lists every algorithm.
+var Algorithms = []Algorithm{SlidingWindow, FixedWindow, TokenBucket, LeakyBucket, SlidingLog}
+
+// String returns the algorithm's name in rule files.
+func (a Algorithm) String() string {
+	return [...]string{"", "sliding_window", "fixed_window", "token_bucket", "leaky_bucket", "sliding_log"}[a]
+}
+
+// Charge says what a refused call costs.
+type Charge uint8
+
+// The charging policies.
+const (
+	// ChargeReported forgets a refused single hit but keeps a refused weighted
+	// cost as owed, since that is how Envoy reports work already done.
+	ChargeReported Charge = iota
+	// ChargeAdmitted forgets every refused cost.
+	ChargeAdmitted
+	// ChargeAlways counts every attempt.
+	ChargeAlways
+)
+
+// Charges lists every charging policy.
+var Charges = []Charge{ChargeReported, ChargeAdmitted, ChargeAlways}
+
+// String returns the policy's name in rule files.
+func (c Charge) String() string {
+	return [...]string{"reported", "admitted", "always"}[c]
+}
+
+// Unit is a unit of time, numbered as in Envoy's API.
+type Unit uint8
+
+// The units. Outside calendar limits a month is 30 days and a year 365.
+const (
+	Second Unit = iota + 1
+	Minute
+	Hour
+	Day
+	Month
+	Year
+	Week
+)
+
+// Units lists every unit, shortest first.
+var Units = []Unit{Second, Minute, Hour, Day, Week, Month, Year}
+
+const day = 24 * time.Hour
+
+// String returns the unit's name in rule files.
+func (u Unit) String() string {
+	return [...]string{"", "second", "minute", "hour", "day", "month", "year", "week"}[u]
+}
+
+// Duration returns the unit's length.
+func (u Unit) Duration() time.Duration {
+	return [...]time.Duration{0, time.Second, time.Minute, time.Hour, day, 30 * day, 365 * day, 7 * day}[u]
+}
+
+// MaxWindow is the longest window that a limit may have.
+const MaxWindow = 10 * 365 * day
+
+// MaxMultiplier returns the largest multiplier that keeps u within [MaxWindow].
+func (u Unit) MaxMultiplier() uint32 { return uint32(MaxWindow / u.Duration()) }
+
+// A Limit is a budget and the way to count against it. Limits are validated
+// where they enter the program; this package trusts them.
+type Limit struct {
+	Requests   uint32 // per window; 0 refuses everything
+	Unit       Unit
+	Multiplier uint32 // units per window, at least 1
+	Calendar   bool   // windows start on Mondays, firsts of months or 1 January, UTC; FixedWindow only
+	Algorithm  Algorithm
+	Burst      uint32        // size of a TokenBucket
+	MaxDelay   time.Duration // longest that a LeakyBucket holds a call
+	Charge     Charge
+}
+
+// WithDefaults fills in what a rule may leave out. A limit that names no
+// algorithm gets fallback or, if that is unnamed too, a sliding window below a
+// day and a fixed one from a day up: rates slide, and quotas reset when their
+// users expect.
+func (l Limit) WithDefaults(fallback Algorithm) Limit {
+	l.Multiplier = max(l.Multiplier, 1)
+	switch {
+	case l.Algorithm != 0:
+	case l.Calendar:
+		l.Algorithm = FixedWindow
+	case fallback != 0:
+		l.Algorithm = fallback
+	case l.Window() < day:
+		l.Algorithm = SlidingWindow
+	default:
+		l.Algorithm = FixedWindow
+	}
+	if l.Algorithm == TokenBucket && l.Burst == 0 {
+		l.Burst = l.Requests
+	}
+	return l
+}
+
+// Window returns the length of the limit's window; for calendar months and
+// years, the nominal one.
+func (l *Limit) Window() time.Duration {
+	return l.Unit.Duration() * time.Duration(l.Multiplier)
+}
+
+// Budget returns the most that an idle caller may spend at once.
+func (l *Limit) Budget() uint32 {
+	if l.Algorithm == TokenBucket && l.Requests > 0 {
+		return l.Burst
+	}
+	return l.Requests
+}
+
+// String returns the rate as people say it: "10/second", "1000/5 minutes".
+func (l Limit) String() string {
+	if l.Multiplier > 1 {
+		return fmt.Sprintf("%d/%d %ss", l.Requests, l.Multiplier, l.Unit)
+	}
+	return fmt.Sprintf("%d/%s", l.Requests, l.Unit)
+}
+
+// A Shape is what a limit contributes to a counter's identity. Limits of one
+// shape on one descriptor share their usage, whatever their numbers.
+type Shape struct {
+	Algorithm Algorithm
+	Seconds   uint32 // length of the window, unless Months is set
+	Months    uint32 // length of a calendar window of months or years
+	Mondays   bool   // windows start on a Monday, not on the epoch's Thursday
+}
+
+// Shape returns the limit's shape.
+func (l *Limit) Shape() Shape {
+	switch {
+	case l.Calendar && l.Unit == Month:
+		return Shape{Algorithm: l.Algorithm, Months: l.Multiplier}
+	case l.Calendar && l.Unit == Year:
+		return Shape{Algorithm: l.Algorithm, Months: 12 * l.Multiplier}
+	}
+	return Shape{Algorithm: l.Algorithm, Seconds: uint32(l.Window() / time.Second), Mondays: l.Calendar && l.Unit == Week}
+}
