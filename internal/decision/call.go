@@ -1,0 +1,63 @@
+package decision
+
+import (
+	"errors"
+	"time"
+
+	"github.com/envoy-rls/envoy-rls/internal/descriptors"
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
+)
+
+// MaxDescriptors is the most descriptors that one call may carry.
+const MaxDescriptors = 512
+
+var (
+	// ErrMalformed is wrapped by the error for a call that makes no sense.
+	// Such a call charges nothing.
+	ErrMalformed = errors.New("malformed request")
+	// ErrNoRules is the error for calls that arrive before the first rules.
+	ErrNoRules = errors.New("no rules have been loaded yet")
+)
+
+// A Request asks whether one request may pass. Its strings may hold any bytes.
+// The service keeps no reference to it, so fronts may reuse it.
+type Request struct {
+	Domain      string
+	Descriptors []Descriptor
+}
+
+// A Descriptor names one caller and what the request costs it.
+type Descriptor struct {
+	Entries  []descriptors.Entry
+	Cost     uint64    // 0 asks whether one hit would pass, and spends nothing
+	Refund   bool      // give Cost back instead of spending it
+	Override *Override // a limit to use instead of the rules
+}
+
+// An Override is a limit as Envoy sends it, not yet validated.
+type Override struct {
+	Requests   uint32
+	Unit       int32 // numbered as [limiter.Unit]
+	Multiplier uint32
+}
+
+// A Response is the answer to a [Request]. Fronts may reuse it.
+type Response struct {
+	Refused    bool
+	RetryAfter time.Duration // on a refusal, whole seconds until the same call passes; at least one
+	RefusedBy  string        // on a refusal, the name or else the path of the rule with the longest wait
+	Statuses   []Status      // one per descriptor, in order
+}
+
+// A Status reports one descriptor's binding limit.
+type Status struct {
+	Rule      *descriptors.Rule // nil if none matched, or it was replaced or overridden
+	Limited   bool              // Limit, Name, Remaining and Reset are set
+	Unlimited bool              // the rule exempts this descriptor
+	Over      bool              // over the limit; never set for a shadow rule
+	Quota     bool              // a member of the call's quota group
+	Limit     limiter.Limit
+	Name      string        // the limit's name, if it has one
+	Remaining uint32        // single hits that would pass now
+	Reset     time.Duration // whole seconds until the call fits if it did not, else until the budget is full
+}
