@@ -1,0 +1,126 @@
+package descriptors
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+)
+
+// patterns finds the first wildcard, in file order, that a text fits. It files
+// them by the literal before the first star, then by the one after the last,
+// then by the longest between, so only those that may fit are ever tried.
+// A nil *patterns is empty.
+type patterns struct {
+	byPrefix trie[trie[sameEnds]] // the inner trie holds suffixes, reversed
+}
+
+// sameEnds holds the patterns that share a prefix and a suffix.
+type sameEnds struct {
+	all       []pattern
+	byLongest trie[[]pattern]
+}
+
+// A pattern is what is left to check once a wildcard's ends have fitted.
+type pattern struct {
+	between []string // the literals between its stars, in order
+	node    *Node
+}
+
+// fewPatterns is how many are quicker to try in turn than to look up.
+const fewPatterns = 8
+
+// with adds a wildcard, which must come later in the file than all so far.
+func (ps *patterns) with(wildcard string, node *Node) *patterns {
+	if ps == nil {
+		ps = &patterns{}
+	}
+	literals := strings.Split(wildcard, "*")
+	last := len(literals) - 1
+	suffix := []byte(literals[last])
+	slices.Reverse(suffix)
+	group := ps.byPrefix.at(literals[0]).at(string(suffix))
+
+	p := pattern{between: literals[1:last], node: node}
+	group.all = append(group.all, p)
+	longest := ""
+	for _, literal := range p.between {
+		if len(literal) > len(longest) {
+			longest = literal
+		}
+	}
+	list := group.byLongest.at(longest)
+	*list = append(*list, p)
+	return ps
+}
+
+// first returns the node of the first pattern that text fits, or best if that
+// comes earlier or none fits.
+func (ps *patterns) first(text string, best *Node) *Node {
+	if ps == nil {
+		return best
+	}
+	for prefix, rest := &ps.byPrefix, text; prefix != nil; prefix, rest = prefix.next(rest) {
+		for suffix, middle := prefix.value, rest; suffix != nil; suffix, middle = suffix.nextFromEnd(middle) {
+			if suffix.value != nil {
+				best = suffix.value.first(middle, best)
+			}
+		}
+	}
+	return best
+}
+
+var joinBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// firstJoined is first for the text "key_value".
+func (ps *patterns) firstJoined(e Entry, best *Node) *Node {
+	buf := joinBuffers.Get().(*[]byte)
+	defer joinBuffers.Put(buf)
+	*buf = append(append(append((*buf)[:0], e.Key...), '_'), e.Value...)
+	return ps.first(unsafe.String(&(*buf)[0], len(*buf)), best) //nolint:gosec // first keeps no reference to its text
+}
+
+func (g *sameEnds) first(middle string, best *Node) *Node {
+	if len(g.all) <= fewPatterns {
+		return firstFit(g.all, middle, best)
+	}
+	if starsOnly := g.byLongest.value; starsOnly != nil {
+		best = firstFit(*starsOnly, middle, best)
+	}
+	for start := range len(middle) {
+		for t, rest := g.byLongest.next(middle[start:]); t != nil; t, rest = t.next(rest) {
+			if t.value == nil || !precedes((*t.value)[0].node, best) {
+				continue
+			}
+			// Trying a list again wherever its literal recurs would take quadratic time.
+			if end := len(middle) - len(rest); strings.LastIndex(middle[:end-1], middle[start:end]) < 0 {
+				best = firstFit(*t.value, middle, best)
+			}
+		}
+	}
+	return best
+}
+
+func firstFit(list []pattern, middle string, best *Node) *Node {
+	for _, p := range list {
+		if !precedes(p.node, best) {
+			break
+		}
+		if p.fits(middle) {
+			return p.node
+		}
+	}
+	return best
+}
+
+func precedes(node, best *Node) bool { return best == nil || node.order < best.order }
+
+func (p pattern) fits(middle string) bool {
+	for _, literal := range p.between {
+		var found bool
+		if _, middle, found = strings.Cut(middle, literal); !found {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,156 @@
+// Package descriptors turns rule files into an immutable, validated matcher
+// that says which limits apply to a descriptor, and reloads it when they change.
+//
+// Nothing reachable from a [Rules] may be modified. All of it is safe for
+// concurrent use.
+package descriptors
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
+)
+
+// An Entry is one level of a request's descriptor. It may hold any bytes.
+type Entry struct{ Key, Value string }
+
+// Options are the settings that bear on what rules mean.
+type Options struct {
+	MergeDomains     bool              // a domain may be spread over several files
+	DefaultAlgorithm limiter.Algorithm // for limits that name none; zero chooses by window
+	DefaultCharge    limiter.Charge    // for limits that name none
+}
+
+// Rules is everything that one load produced.
+type Rules struct {
+	byName   map[string]*Domain
+	domains  []*Domain
+	all      []*Rule
+	warnings Problems
+}
+
+// Domain returns the domain of that name, or nil.
+func (r *Rules) Domain(name string) *Domain { return r.byName[name] }
+
+// Domains returns every domain, sorted by name.
+func (r *Rules) Domains() []*Domain { return r.domains }
+
+// All returns every rule, in file order.
+func (r *Rules) All() []*Rule { return r.all }
+
+// Warnings lists what loaded, but is unlikely to do what its author meant.
+func (r *Rules) Warnings() Problems { return r.warnings }
+
+// Dump writes one line per limit, in file order and in the format of
+// envoyproxy/ratelimit's /rlconfig.
+func (r *Rules) Dump(w io.Writer) error {
+	out := bufio.NewWriter(w)
+	for _, rule := range r.all {
+		id := rule.Domain
+		for _, step := range rule.Path {
+			id += "." + step.join("_")
+		}
+		if strings.ContainsFunc(id, unicode.IsControl) {
+			id = strconv.Quote(id)
+		}
+		limits := rule.Limits
+		if rule.Unlimited {
+			limits = []Limit{{}}
+		}
+		for _, l := range limits {
+			line := fmt.Sprintf("%s: unit=%s requests_per_unit=%d, shadow_mode: %t, quota_mode: %t",
+				id, cmp.Or(strings.ToUpper(l.Unit.String()), "UNKNOWN"), l.Requests, rule.Shadow, rule.Quota)
+			if l.Multiplier > 1 {
+				line += fmt.Sprintf(", unit_multiplier: %d", l.Multiplier)
+			}
+			if l.CapacityOf != "" {
+				line += fmt.Sprintf(", capacity_of: %q, share: %g", l.CapacityOf, l.Share)
+			}
+			if _, err := out.WriteString(line + "\n"); err != nil {
+				return err
+			}
+		}
+	}
+	return out.Flush()
+}
+
+// A Rule is a descriptor that has limits or is unlimited.
+type Rule struct {
+	Index    int // in [Rules.All]
+	Domain   string
+	Path     []Step // one step per entry of a descriptor that matches
+	Position Position
+	Limits   []Limit // empty only if Unlimited
+
+	Unlimited, Shadow, Quota, DetailedMetric bool
+
+	Name     string         // of an unlimited rule; other rules name their limits
+	Replaces []string       // pooled from all its limits
+	Metadata map[string]any // of nil, bool, float64, valid UTF-8 string, []any and map[string]any
+}
+
+// String returns the rule's path, such as "plan=free,user".
+func (r *Rule) String() string { return pathString(r.Path) }
+
+func pathString(path []Step) string {
+	parts := make([]string, len(path))
+	for i, step := range path {
+		parts[i] = step.String()
+	}
+	return strings.Join(parts, ",")
+}
+
+// A Limit is one budget of a rule, with its defaults filled in.
+type Limit struct {
+	limiter.Limit
+	Name string
+	// CapacityOf names the service whose live capacity sets this limit. It is
+	// then a token bucket per second, whose Requests are left for the caller
+	// to fill in, as is its Burst if that is 0.
+	CapacityOf string
+	Share      float64 // of that capacity, in (0, 1]
+}
+
+// String returns the limit as people say it: "10/second", "90% of the capacity of orders".
+func (l Limit) String() string {
+	if l.CapacityOf != "" {
+		return fmt.Sprintf("%.4g%% of the capacity of %s", 100*l.Share, l.CapacityOf)
+	}
+	return l.Limit.String()
+}
+
+// Kind says which values a [Step] takes.
+type Kind uint8
+
+// The kinds of step.
+const (
+	Any     Kind = iota // every value
+	Exact               // one value
+	Pattern             // values that fit a wildcard, which may also be in the key
+	CIDR                // addresses and networks inside one network
+)
+
+// A Step is one level of a rule's path.
+type Step struct {
+	Key           string
+	Value         string // the exact value, pattern or network; empty for any
+	Kind          Kind
+	Shared        bool // all values that it takes use one counter
+	ValueToMetric bool // the request's value may be shown in metrics
+}
+
+// String returns "key=value", or the key alone if the step has no value.
+func (s Step) String() string { return s.join("=") }
+
+func (s Step) join(separator string) string {
+	if s.Value == "" {
+		return s.Key
+	}
+	return s.Key + separator + s.Value
+}
