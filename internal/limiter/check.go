@@ -10,7 +10,7 @@ type Check struct {
 	Key        Key
 	Limit      Limit
 	Kind       Kind
-	Cost       float64 // a whole number; negative only in an Amend
+	Cost       float64 // a whole number; 0 only in a Spend, negative only in an Amend
 	Role       Role
 	Descriptor uint16 // checks of one descriptor are adjacent, and stand or fall together
 

@@ -1,5 +1,7 @@
 package limiter
 
+import "iter"
+
 // Decide decides a call at the given instant and sets each check's Outcome.
 // usages[i] is the counter of call[i], and is changed in place; checks with
 // the same key must share one.
@@ -34,23 +36,25 @@ func (c *Check) step(now Instant, stored *Usage, judge bool) {
 	b, t := c.Limit.Bounds(), c.Terms()
 	c.Usage = *stored
 	counter := c.Usage.counter(b.Algorithm)
-	changed := counter.advance(b, now)
+	moved := counter.advance(b, now)
 	if judge {
 		c.Fits = t.Action >= ActRefund || t.fits(counter.amounts(b, now))
 		c.Admitted = c.Fits
 	}
+	charged := true
 	switch {
-	case t.Amount == 0:
+	case t.Amount == 0 || t.Action == ActTry && !c.Admitted:
+		charged = false
 	case t.Action == ActRefund:
 		counter.refund(b, now, t.Amount)
 	case t.Action == ActAmend:
 		counter.amend(b, now, t.Amount, c.Origin)
 	case c.Admitted || t.Action == ActCount:
 		counter.admit(b, now, t.Amount)
-	case t.Action == ActReport:
+	default:
 		counter.owe(b, now, t.Amount)
 	}
-	if changed || t.Amount != 0 && (c.Admitted || t.Action != ActTry) {
+	if moved || charged {
 		*stored = c.Usage
 	}
 	c.report(b, t, now)
@@ -88,7 +92,7 @@ func Fits(checks []Check) bool {
 }
 
 // Descriptors yields the checks of each descriptor of a call.
-func Descriptors(call []Check) func(yield func([]Check) bool) {
+func Descriptors(call []Check) iter.Seq[[]Check] {
 	return func(yield func([]Check) bool) {
 		for start, end := 0, 0; start < len(call); start = end {
 			for end < len(call) && call[end].Descriptor == call[start].Descriptor {
@@ -103,7 +107,7 @@ func Descriptors(call []Check) func(yield func([]Check) bool) {
 
 // wronglyAdmitted yields the checks that are marked admitted although their
 // descriptor is over or their call is refused.
-func wronglyAdmitted(call []Check) func(yield func(*Check) bool) {
+func wronglyAdmitted(call []Check) iter.Seq[*Check] {
 	return func(yield func(*Check) bool) {
 		refused := Refused(call)
 		for checks := range Descriptors(call) {

@@ -88,14 +88,12 @@ func (c *logCounter) advance(b Bounds, now Instant) bool {
 	if steppedBack {
 		g.Older, g.Newest.At = nil, now
 	}
-	owes := c.Window.emptyAt(b) > 0
-	return c.Window.advance(b, now) && owes || steppedBack
+	return c.Window.Owed.advance(b, now) || steppedBack
 }
 
 func (c *logCounter) amounts(b Bounds, at Instant) (admitted, owed float64) {
 	_, expired := c.Log.through(at - b.window())
-	_, owed = c.Window.amounts(b, at)
-	return c.Log.Newest.Total - expired, owed
+	return c.Log.Newest.Total - expired, c.Window.Owed.total(b, at)
 }
 
 func (c *logCounter) emptyAt(b Bounds) Instant {
@@ -110,7 +108,7 @@ func (c *logCounter) admit(b Bounds, now Instant, amount float64) { c.Log.append
 func (c *logCounter) owe(b Bounds, now Instant, amount float64) { c.Window.owe(b, now, amount) }
 
 func (c *logCounter) refund(b Bounds, now Instant, amount float64) {
-	amount = c.Window.Owed.refund(amount, b.tick(c.Window.Start, now))
+	amount = c.Window.Owed.refund(b, now, amount)
 	c.Log.truncate(c.Log.Newest.Total - amount)
 }
 

@@ -45,7 +45,7 @@ func (c *Check) report(b Bounds, t Terms, now Instant) {
 
 	full := counter.emptyAt(b)
 	if !b.slides() {
-		_, full = b.frame(c.Usage.Window.Start)
+		_, full = b.frame(c.Usage.Window.Admitted.Start)
 	}
 	c.Reset = (max(full.Sub(now), 0) + time.Second - 1).Truncate(time.Second)
 
