@@ -1,0 +1,160 @@
+// Package settings turns flags, environment variables and a settings file into
+// one validated struct. A flag beats a variable, and a variable beats the file.
+//
+// Every setting is one row of the table in table.go, which also says what
+// becomes of each variable of envoyproxy/ratelimit. Flags, file keys and
+// docs/settings.md all come from it.
+package settings
+
+import (
+	"log/slog"
+	"net"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/envoy-rls/envoy-rls/internal/certs"
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
+	"github.com/envoy-rls/envoy-rls/internal/standby"
+)
+
+// Settings is all that the operator chose. It is safe to print or log whole.
+type Settings struct {
+	Rules     Rules
+	XDS       XDS
+	Redis     Redis
+	GRPC      GRPC
+	HTTP      HTTP
+	Admin     Admin
+	Decisions Decisions
+	Metrics   Metrics
+	StatsD    StatsD
+	Tracing   Tracing
+	Log       Log
+	Shutdown  Shutdown
+
+	// Notices are to be logged at the start.
+	Notices []Notice
+}
+
+// A Notice says why something that was set has no effect.
+type Notice struct {
+	Setting string
+	Reason  string
+}
+
+// Rules says where the rule files are and how to read rules.
+type Rules struct {
+	// Paths are files or directories; none when rules come by xDS. There are
+	// several only in a RUNTIME_ROOT layout with, say, config/ and config.yaml.
+	Paths            []string
+	MergeDomains     bool
+	DefaultAlgorithm limiter.Algorithm // zero: chosen by the window's length
+	DefaultCharge    limiter.Charge
+	NeededForHealth  bool // unhealthy while no domain is loaded
+}
+
+// XDS describes the management server that sends rules.
+type XDS struct {
+	Enabled         bool
+	Target          string // a gRPC target, such as host:port
+	NodeID          string
+	NodeMetadata    map[string]string
+	Headers         map[string]Secret // names are in lower case
+	MaxMessageBytes int               // zero: the client's default
+	TLS             *certs.Client     // nil: plaintext
+}
+
+// Listener is a TCP address to listen on. Port 0 asks for any free port.
+type Listener struct {
+	Host string
+	Port int
+}
+
+// Addr returns the address as host:port.
+func (l Listener) Addr() string { return net.JoinHostPort(l.Host, strconv.Itoa(l.Port)) }
+
+// GRPC describes the listener that Envoy calls.
+type GRPC struct {
+	Listener
+	Socket                string // a Unix socket, which replaces TCP if set
+	MaxConnectionAge      time.Duration
+	MaxConnectionAgeGrace time.Duration
+	TLS                   *certs.Server // nil: plaintext
+}
+
+// HTTP describes the listener for /json, /healthcheck and /metrics.
+type HTTP struct {
+	Listener
+	JSON bool // serve /json
+}
+
+// Admin describes the admin listener. Beyond loopback it always has a token.
+type Admin struct {
+	Listener
+	Token Secret
+}
+
+// Decisions says how calls are decided and answered.
+type Decisions struct {
+	ShadowMode      bool
+	QuotaMode       bool
+	DynamicMetadata bool
+	NearLimitRatio  float64
+	ResponseHeaders bool // add the three headers below to answers
+	LimitHeader     string
+	RemainingHeader string
+	ResetHeader     string
+	OnStoreFailure  standby.Policy
+	MemoryLimit     int // bytes for in-process counters
+	MaxHeldCalls    int // calls that may wait for a leaky bucket's slot
+	TrustedHops     int // X-Forwarded-For entries that ext_authz believes
+}
+
+// Metrics describes a Prometheus listener beside the HTTP one.
+type Metrics struct {
+	Addr string // host:port; empty for no such listener
+	Path string
+}
+
+// StatsD describes the StatsD or DogStatsD server to send counts to.
+type StatsD struct {
+	Enabled       bool
+	Datadog       bool   // the DogStatsD dialect, which has real tags
+	Network       string // "tcp" or "udp"
+	Addr          string
+	Tags          map[string]string
+	FlushInterval time.Duration
+	Mogrifiers    []Mogrifier
+}
+
+// A Mogrifier renames the DogStatsD stats that match its pattern. In Name and
+// the values of Tags, $0, $1 and so on stand for the match and its groups.
+type Mogrifier struct {
+	Pattern *regexp.Regexp
+	Name    string
+	Tags    map[string]string
+}
+
+// Tracing describes the export of traces. The exporter reads its endpoint from
+// the OTEL_EXPORTER_OTLP_* variables itself.
+type Tracing struct {
+	Enabled          bool
+	Protocol         string // "http" or "grpc"
+	SamplingRate     float64
+	ServiceName      string
+	ServiceNamespace string
+	InstanceID       string // empty: a random one
+}
+
+// Log says what is logged and how.
+type Log struct {
+	Level slog.Level
+	JSON  bool
+}
+
+// Shutdown times the way out after SIGTERM.
+type Shutdown struct {
+	DrainDelay time.Duration // from failing health to closing the listeners
+	Timeout    time.Duration // then, for calls in flight
+}
