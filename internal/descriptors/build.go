@@ -1,0 +1,182 @@
+package descriptors
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// A builder validates documents and gathers them into rules. It goes on after
+// a mistake, so that one load reports them all.
+type builder struct {
+	options            Options
+	rules              *Rules
+	problems, warnings report
+	strayNames         []strayName
+	anchors            map[*yaml.Node]extent
+	aliasValues        int
+
+	// Where it is.
+	file   string
+	domain *Domain
+	path   []Step
+}
+
+func newBuilder(o Options) *builder {
+	return &builder{options: o, rules: &Rules{byName: map[string]*Domain{}}, anchors: map[*yaml.Node]extent{}}
+}
+
+func (b *builder) position(n *yaml.Node) Position { return Position{b.file, n.Line, n.Column} }
+
+func (b *builder) errorf(n *yaml.Node, format string, args ...any) {
+	b.note(&b.problems, n, fmt.Sprintf(format, args...))
+}
+
+func (b *builder) warnf(n *yaml.Node, format string, args ...any) {
+	b.note(&b.warnings, n, fmt.Sprintf(format, args...))
+}
+
+func (b *builder) note(r *report, n *yaml.Node, message string) {
+	if n.Line == 0 && len(b.path) > 0 { // with no line to point at, name the descriptor
+		message = fmt.Sprintf("at %q: %s", pathString(b.path), message)
+	}
+	r.add(Problem{b.position(n), message})
+}
+
+// required returns the text of a field that the map n cannot do without.
+func (b *builder) required(n *yaml.Node, fs *fields, name string) string {
+	f := fs.get(name)
+	if !f.isSet() && !fs.unknown || f.isSet() && f.node.Kind == yaml.ScalarNode && f.node.Value == "" {
+		b.errorf(n, "%s is missing or empty", name)
+	}
+	return b.text(f)
+}
+
+func (b *builder) document(root *yaml.Node) {
+	if _, ok := b.measure(root, 0); !ok {
+		return
+	}
+	if isKubernetesObject(root) {
+		b.errorf(root, "this is a Kubernetes manifest, not a rule file; use the file inside its data")
+		return
+	}
+	fs, ok := b.fields(root, fileSection)
+	if !ok {
+		return
+	}
+	name := b.required(root, &fs, "domain")
+	b.domain = &Domain{Name: name, Position: b.position(root)}
+	switch first := b.rules.byName[name]; {
+	case name == "":
+	case first == nil:
+		b.rules.byName[name] = b.domain
+		b.rules.domains = append(b.rules.domains, b.domain)
+	case b.options.MergeDomains:
+		b.domain = first
+	default:
+		b.errorf(fs.get("domain").node, "the domain %s is already declared at %s; keep one, or set MERGE_DOMAIN_CONFIG=true",
+			quote(name), first.Position)
+	}
+	b.descriptors(&b.domain.root, fs.get("descriptors"))
+}
+
+func isKubernetesObject(n *yaml.Node) bool {
+	return isMap(n) && slices.ContainsFunc(n.Content, func(n *yaml.Node) bool { return n.Value == "apiVersion" }) &&
+		slices.ContainsFunc(n.Content, func(n *yaml.Node) bool { return n.Value == "kind" })
+}
+
+func (b *builder) descriptors(parent *Node, f field) {
+	items := b.list(f)
+	if len(items) > 0 && len(b.path) == MaxDepth {
+		b.errorf(f.node, "descriptors are nested more than %d deep", MaxDepth)
+		return
+	}
+	for _, item := range items {
+		if b.problems.full() {
+			return
+		}
+		b.descriptor(parent, item)
+	}
+}
+
+func (b *builder) descriptor(parent *Node, n *yaml.Node) {
+	fs, ok := b.fields(n, descriptorSection)
+	if !ok {
+		return
+	}
+	step, valid := b.step(n, &fs)
+	node := &Node{Step: step, Position: b.position(n)}
+	if valid {
+		if first := parent.adopt(node); first != nil {
+			b.errorf(n, "the descriptor %s is already declared at %s; put its limits and nested descriptors in one place",
+				quote(step.String()), first.Position)
+		}
+	}
+	b.path = append(b.path, step)
+	defer func() { b.path = b.path[:len(b.path)-1] }()
+
+	rule := Rule{
+		Index:          len(b.rules.all),
+		Domain:         b.domain.Name,
+		Position:       node.Position,
+		Shadow:         b.boolean(fs.get("shadow_mode")),
+		Quota:          b.boolean(fs.get("quota_mode")),
+		DetailedMetric: b.boolean(fs.get("detailed_metric")),
+		Metadata:       b.metadata(fs.get("metadata")),
+	}
+	b.limits(&rule, &fs)
+	if rule.Unlimited || len(rule.Limits) > 0 {
+		rule.Path = slices.Clone(b.path)
+		node.Rule = new(rule)
+		b.rules.all = append(b.rules.all, node.Rule)
+	}
+	b.descriptors(node, fs.get("descriptors"))
+
+	// Generators repeat shadow_mode at every level, which misleads nobody.
+	below := b.rules.all[rule.Index:]
+	if rule.Shadow && len(below) > 0 && !slices.ContainsFunc(below, func(r *Rule) bool { return r.Shadow }) {
+		b.warnf(fs.get("shadow_mode").node, "shadow_mode is not inherited, so the limits below are enforced; put it beside each rate_limit")
+	}
+}
+
+// step reads what a descriptor matches, and reports whether that made sense.
+func (b *builder) step(n *yaml.Node, fs *fields) (s Step, valid bool) {
+	s = Step{
+		Key:           b.required(n, fs, "key"),
+		Value:         b.text(fs.get("value")),
+		Shared:        b.boolean(fs.get("share_threshold")),
+		ValueToMetric: b.boolean(fs.get("value_to_metric")),
+	}
+	switch cidr := fs.get("cidr"); {
+	case cidr.isSet():
+		if s.Value != "" || s.hasWildKey() {
+			b.errorf(cidr.node, "cidr cannot go with a value or a wildcard; write two descriptors")
+			return s, false
+		}
+		s.Kind, s.Value = CIDR, b.network(cidr)
+		return s, s.Key != "" && s.Value != ""
+	case s.hasWildKey(), strings.Contains(s.Value, "*"):
+		s.Kind = Pattern
+	case s.Value != "":
+		s.Kind = Exact
+	}
+	if s.Shared && s.Kind != Pattern {
+		b.errorf(fs.get("share_threshold").node, `share_threshold needs a wildcard or a cidr; to share among all values, write value: "*"`)
+	}
+	return s, s.Key != "" && !fs.unknown
+}
+
+// network returns a cidr in its canonical spelling, or nothing if it is wrong.
+func (b *builder) network(f field) string {
+	switch p, ok := parseNetwork(bare(f.node)); {
+	case !ok || strings.Contains(f.node.Value, "%"):
+		b.mustBe(f, "one network, such as 10.0.0.0/8 or 2001:db8::/32")
+	case p != p.Masked():
+		b.errorf(f.node, "cidr %s has bits set past its prefix; write %s for the network or %s for the address", p, p.Masked(), p.Addr())
+	default:
+		return p.String()
+	}
+	return ""
+}

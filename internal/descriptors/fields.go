@@ -1,0 +1,231 @@
+package descriptors
+
+import (
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// A section is a kind of map in a rule file.
+type section struct {
+	name   string
+	fields []string
+}
+
+var (
+	fileSection       = &section{"the top level", []string{"domain", "descriptors"}}
+	descriptorSection = &section{"a descriptor", []string{
+		"key", "value", "cidr", "rate_limit", "rate_limits", "descriptors", "shadow_mode", "quota_mode",
+		"metadata", "detailed_metric", "value_to_metric", "share_threshold",
+	}}
+	limitSection = &section{"a rate_limit", []string{
+		"unit", "requests_per_unit", "unlimited", "name", "replaces", "algorithm", "burst", "unit_multiplier",
+		"calendar", "charge", "max_delay", "capacity_of", "share",
+	}}
+	replacesSection = &section{"an item of replaces", []string{"name"}}
+
+	sections = []*section{fileSection, descriptorSection, limitSection}
+)
+
+// A field is one name and value of a map. Its node is nil if the field is
+// absent or null, which mean the same.
+type field struct {
+	name string
+	node *yaml.Node
+}
+
+func (f field) isSet() bool { return f.node != nil }
+
+// fields is a map of a rule file, with merge keys and repeated keys resolved.
+type fields struct {
+	list []field
+	// unknown says that there was a field of another name. It may be a
+	// misspelling, so a missing field is not reported on top of it.
+	unknown bool
+}
+
+func (fs *fields) get(name string) field {
+	for _, f := range fs.list {
+		if f.name == name {
+			return f
+		}
+	}
+	return field{name: name}
+}
+
+// overlayTag marks a map made here to hold each value of a repeated field.
+const overlayTag = "overlay of repeated fields"
+
+// set replaces a field, except that a second rate_limit or metadata is laid
+// over the first, key by key.
+func (fs *fields) set(name string, value *yaml.Node) {
+	if isNull(value) {
+		value = nil
+	}
+	i := slices.IndexFunc(fs.list, func(f field) bool { return f.name == name })
+	if i < 0 {
+		fs.list = append(fs.list, field{name, value})
+		return
+	}
+	if old := fs.list[i].node; (name == "rate_limit" || name == "metadata") && isMap(old) && isMap(value) {
+		merge := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!merge"}
+		if old.Tag != overlayTag {
+			old = &yaml.Node{Kind: yaml.MappingNode, Tag: overlayTag, Content: []*yaml.Node{merge, old}}
+		}
+		old.Content, old.Line, old.Column = append(old.Content, merge, value), value.Line, value.Column
+		value = old
+	}
+	fs.list[i].node = value
+}
+
+// fields reads a map as a section, and reports whether it is a map.
+func (b *builder) fields(n *yaml.Node, s *section) (fs fields, ok bool) {
+	if n = resolve(n); !isMap(n) {
+		b.errorf(n, "%s must be a map with fields such as %s, not %s", s.name, s.fields[0], describe(n))
+		return fs, false
+	}
+	fs.list = make([]field, 0, min(len(n.Content)/2, len(s.fields)))
+	b.pairs(n, func(key, value *yaml.Node) {
+		if i := slices.Index(s.fields, key.Value); i < 0 {
+			fs.unknown = !b.strayField(key, value, s) || fs.unknown
+		} else {
+			fs.set(s.fields[i], value)
+		}
+	})
+	b.warnOfRepeats(n, s)
+	return fs, true
+}
+
+// pairs visits a map's keys and values so that the last visit to a key is the
+// one that counts: a merge key applies where it stands, and of the maps that
+// it lists the first wins.
+func (b *builder) pairs(n *yaml.Node, visit func(key, value *yaml.Node)) {
+	for i := 0; i+1 < len(n.Content); i += 2 {
+		key, value := resolve(n.Content[i]), resolve(n.Content[i+1])
+		if key.Kind != yaml.ScalarNode {
+			b.errorf(key, "a field's name must be text, not %s", describe(key))
+			continue
+		}
+		if key.Tag != "!!merge" {
+			visit(key, value)
+			continue
+		}
+		merged := []*yaml.Node{value}
+		if value.Kind == yaml.SequenceNode {
+			merged = value.Content
+		}
+		for _, m := range slices.Backward(merged) {
+			if m = resolve(m); isMap(m) {
+				b.pairs(m, visit)
+			} else {
+				b.errorf(m, "<< merges a map or a list of maps, not %s", describe(m))
+			}
+		}
+	}
+}
+
+// strayField deals with a field that s does not have, and reports whether
+// another section has it. Such a field is ignored, since files that are in use
+// with envoyproxy/ratelimit rely on that.
+func (b *builder) strayField(key, value *yaml.Node, s *section) (known bool) {
+	name := key.Value
+	home := slices.IndexFunc(sections, func(s *section) bool { return slices.Contains(s.fields, name) })
+	switch {
+	case home < 0:
+		b.errorf(key, "unknown field %s in %s; %s", quote(name), s.name, suggestField(name, s))
+		return false
+	case isBlank(value) && name != "requests_per_unit":
+	case s == fileSection && (name == "name" || name == "metadata" || holdsAnchor(value)):
+		// Generators name their files, and people keep anchors here.
+	case name == "name":
+		b.strayNames = append(b.strayNames, strayName{value.Value, b.position(key)})
+	default:
+		b.warnf(key, "%s is ignored in %s; it belongs in %s", name, s.name, sections[home].name)
+	}
+	return true
+}
+
+func suggestField(name string, s *section) string {
+	if _, ok := closest(name, s.fields); ok {
+		return suggest(name, s.fields)
+	}
+	for _, other := range sections {
+		for _, known := range other.fields {
+			if _, ok := closest(name, []string{known}); ok || strings.HasPrefix(name, known+"_") {
+				return "did you mean " + quote(known) + ", in " + other.name + "?"
+			}
+		}
+	}
+	return suggest(name, s.fields)
+}
+
+// A strayName is a name given to a descriptor instead of its limit.
+type strayName struct {
+	name string
+	at   Position
+}
+
+// warnOfStrayNames warns of the stray names that matter: those that a rule replaces.
+func (b *builder) warnOfStrayNames() {
+	replaced := map[string]bool{}
+	for _, rule := range b.rules.all {
+		for _, name := range rule.Replaces {
+			replaced[name] = true
+		}
+	}
+	for _, stray := range b.strayNames {
+		if replaced[stray.name] {
+			b.warnings.add(Problem{stray.at, "name is ignored in a descriptor, so replaces does not find it; it belongs in a rate_limit"})
+		}
+	}
+}
+
+// warnOfRepeats warns of a field that is written twice with different values,
+// which is most often a list item that lacks its dash.
+func (b *builder) warnOfRepeats(n *yaml.Node, s *section) {
+	var seen [16]*yaml.Node // by index in s.fields
+	for i := 0; i+1 < len(n.Content); i += 2 {
+		key, value := n.Content[i], n.Content[i+1]
+		f := slices.Index(s.fields, key.Value)
+		if f < 0 {
+			continue
+		}
+		if first := seen[f]; first != nil && (value.Kind != yaml.ScalarNode || value.Value != first.Value) {
+			b.warnf(key, "%s is written twice in %s, and overrides the one on line %d", key.Value, s.name, first.Line)
+		}
+		seen[f] = value
+	}
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isMap(n *yaml.Node) bool  { return n != nil && n.Kind == yaml.MappingNode }
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
+
+// isBlank reports whether a value says no more than leaving its field out.
+func isBlank(n *yaml.Node) bool {
+	truth, isBool := booleans[strings.ToLower(n.Value)]
+	return isNull(n) || n.Value == "" && len(n.Content) == 0 || isBool && !truth
+}
+
+func holdsAnchor(n *yaml.Node) bool {
+	return n.Anchor != "" || slices.ContainsFunc(n.Content, holdsAnchor)
+}
+
+func describe(n *yaml.Node) string {
+	switch {
+	case isMap(n):
+		return "a map"
+	case n.Kind == yaml.SequenceNode:
+		return "a list"
+	case isNull(n):
+		return "nothing"
+	}
+	return quote(n.Value)
+}
