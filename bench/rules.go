@@ -1,0 +1,114 @@
+package main
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
+	"github.com/envoy-rls/envoy-rls/internal/testbed"
+)
+
+const (
+	fewRules  = 10
+	manyRules = 100_000
+	// reloadRate leaves CPU to spare, so that a slow call is the reload's doing.
+	reloadRate = 5000
+)
+
+var (
+	loadTime = column{"Seconds", "%.3f"}
+	peakRSS  = column{"Peak memory, MB", "%.0f"}
+)
+
+// ruleSet has n rules for one key: one in twenty a wildcard, one in twenty a
+// network, and one for any value. Its 100,000 callers are the same for every n,
+// and those who have no rule of their own get that last one.
+func ruleSet(n int) workload {
+	const digits = highDigits + lowDigits
+	type form struct{ value, rule string }
+	forms := []form{
+		{"team-" + digits + "/ci", "value: team-" + digits + "/*"},
+		{"2001:db8:" + highDigits + ":" + lowDigits + "::1", "cidr: 2001:db8:" + highDigits + ":" + lowDigits + "::/64"},
+	}
+	for len(forms) < 20 {
+		forms = append(forms, form{"client-" + digits, "value: client-" + digits})
+	}
+	l := limit{key: "client", requests: 10_000, unit: limiter.Minute}
+	var rules []template
+	for _, f := range forms {
+		l.values = append(l.values, f.value)
+		rules = append(rules, newTemplate(fmt.Appendf(nil,
+			"  - key: %s\n    %s\n    rate_limit: {unit: %s, requests_per_unit: %d}\n", l.key, f.rule, l.unit, l.requests)))
+	}
+	var file []byte
+	for caller := range n - 1 {
+		file = rules[caller%len(rules)].fill(file, uint32(caller))
+	}
+	return workload{name: numbers.Sprintf("%d rules", n), callers: usualCallers, limits: []limit{l}, moreRules: string(file)}
+}
+
+func (b *bench) rules() error {
+	few, many := ruleSet(fewRules), ruleSet(manyRules)
+	ours := b.ours(oursName, singleRedis, nil)
+
+	speed := &table{
+		title: "Matching", about: "100,000 callers on one Redis. A tenth of the large set are wildcards or CIDRs, and every rule is hit.",
+		labels: []string{"Rules"}, columns: speedColumns, ratios: []ratio{{"Against 10 rules", throughput, few.name}}, runs: 5,
+	}
+	b.addTrial(speed, trial{contender: ours, workload: few}, few.name)
+	b.addTrial(speed, trial{contender: ours, workload: many}, many.name)
+
+	loading := &table{
+		title: "Loading", about: "`envoy-rls validate`, from start to exit.",
+		labels: []string{"Rules"}, columns: []column{loadTime, peakRSS}, runs: 3,
+	}
+	for _, w := range []workload{few, ruleSet(manyRules / 10), many} {
+		loading.add(func(t testing.TB) reading {
+			return b.timeCommand(t, "validate", testbed.WriteFile(t, "rules.yaml", w.ruleFile()))
+		}, "validate "+w.name)
+	}
+
+	reloading := &table{
+		title: "Reloading", about: numbers.Sprintf("%d calls a second on %d rules, timed from when they were due to be sent.", reloadRate, manyRules),
+		labels: []string{"Event"}, columns: []column{slowest, p99, p50}, runs: 3,
+	}
+	steady := trial{contender: ours, workload: many, rate: reloadRate}
+	b.addTrial(reloading, steady, "no reload")
+	reloading.add(func(t testing.TB) reading { return b.setUp(t, steady).measureReload() }, "reload on SIGHUP")
+
+	for _, t := range []*table{speed, loading, reloading} {
+		if err := b.measure(t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// timeCommand runs one of the offline commands of envoy-rls.
+func (b *bench) timeCommand(t testing.TB, args ...string) reading {
+	cmd := exec.CommandContext(t.Context(), b.oursBinary(t), args...)
+	cmd.Env = []string{}
+	start := time.Now()
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v: %.500s", args[0], err, strings.TrimSpace(string(output)))
+	}
+	return reading{loadTime: time.Since(start).Seconds(), peakRSS: float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1e3}
+}
+
+// measureReload times the calls from a SIGHUP until the reload is done.
+func (r *rig) measureReload() reading {
+	r.sendFor(r.bench.warmUp)
+	reloads := func() float64 { return metric(r.t, r.server.ours, reloadsMetric) }
+	before, first := reloads(), len(r.calls)
+	r.server.Signal(syscall.SIGHUP)
+	r.sendFor(r.bench.duration)
+	if reloads() == before {
+		r.t.Errorf("the reload did not end within the run")
+	}
+	r.check()
+	return timing(r.calls[first:])
+}

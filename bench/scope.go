@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"testing"
+)
+
+// scope lets one run use the test bed outside a test. It has the methods of
+// testing.TB that the test bed calls.
+type scope struct {
+	testing.TB
+
+	ctx      context.Context
+	name     string
+	log      io.Writer
+	cleanups []func()
+	faults   []string
+	aborted  bool
+}
+
+// within calls f, stops all that it started, and returns the faults that it reported.
+func within(ctx context.Context, name string, log io.Writer, f func(testing.TB)) []string {
+	s := &scope{ctx: ctx, name: name, log: log}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer s.cleanUp()
+		f(s)
+	}()
+	<-done
+	return s.faults
+}
+
+func (s *scope) cleanUp() {
+	for _, cleanup := range s.cleanups {
+		defer cleanup()
+	}
+}
+
+func (s *scope) Helper()                  {}
+func (s *scope) Name() string             { return s.name }
+func (s *scope) Context() context.Context { return s.ctx }
+func (s *scope) Cleanup(f func())         { s.cleanups = append(s.cleanups, f) }
+func (s *scope) Fatal(args ...any)        { s.Fatalf("%s", fmt.Sprint(args...)) }
+
+// Failed makes the test bed show the programs' logs, which only helps if the run broke off.
+func (s *scope) Failed() bool { return s.aborted && s.ctx.Err() == nil }
+
+func (s *scope) Logf(format string, args ...any) { fmt.Fprintf(s.log, format+"\n", args...) }
+
+func (s *scope) Errorf(format string, args ...any) {
+	s.faults = append(s.faults, fmt.Sprintf(format, args...))
+}
+
+func (s *scope) Fatalf(format string, args ...any) {
+	s.Errorf(format, args...)
+	s.aborted = true
+	runtime.Goexit()
+}
+
+func (s *scope) TempDir() string {
+	dir, err := os.MkdirTemp("", "bench")
+	must(s, err)
+	s.Cleanup(func() { must(s, os.RemoveAll(dir)) })
+	return dir
+}
+
+// must ends the run if err is not nil.
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
