@@ -36,6 +36,7 @@ func checkVerdicts(limits []limit, calls []load.Call, from, to time.Time) error 
 			busiest = max(busiest, admitted[call.Caller])
 		case load.Refused:
 			refused[call.Caller] = true
+		case load.Failed: // checkAnswered reports it
 		}
 	}
 	for _, l := range limits {

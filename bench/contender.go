@@ -34,9 +34,10 @@ type contender struct {
 // server is a running contender.
 type server struct {
 	*testbed.Process
-	addr string
-	tls  *tls.Config
-	ours *testbed.Server // nil unless it is envoy-rls
+	addr      string
+	tls       *tls.Config
+	ours      *testbed.Server // nil unless it is envoy-rls
+	rulesPath string          // of envoy-rls
 	// callsToRedis counts the calls so far that went to Redis.
 	callsToRedis func(redisInfo) float64
 }
@@ -51,14 +52,14 @@ func (b *bench) oursBinary(t testing.TB) string {
 // ours is envoy-rls with its default settings, but for env.
 func (b *bench) ours(name string, store store, env testbed.Env) contender {
 	return contender{name: name, store: store, start: func(t testing.TB, w workload, backend backend) *server {
-		all := testbed.Env{"RLS_RULES": testbed.WriteFile(t, "rules.yaml", w.ruleFile())}
+		s := &server{rulesPath: testbed.WriteFile(t, "rules.yaml", w.ruleFile())}
+		all := testbed.Env{"RLS_RULES": s.rulesPath}
 		if store != inProcess {
 			all["REDIS_URL"] = backend.url
 		}
 		if store == redisCluster {
 			all["REDIS_TYPE"] = "cluster"
 		}
-		s := &server{}
 		if env["GRPC_SERVER_USE_TLS"] != "" {
 			ca := testbed.NewCA(t)
 			cert := ca.Issue()
@@ -112,13 +113,12 @@ func (b *bench) limitador(name string, store store) contender {
 		if store == inProcess {
 			storage = []string{"memory", "--cache", "1000000"}
 		}
-		cmd := exec.Command(b.limitadorPath, append([]string{
+		args := append([]string{
 			"--rls-ip", "127.0.0.1", "--rls-port", testbed.Port(addr),
 			"--http-ip", "127.0.0.1", "--http-port", testbed.Port(testbed.FreeAddr(t)),
 			testbed.WriteFile(t, "limits.yaml", w.limitadorFile()),
-		}, storage...)...)
-		cmd.Env = []string{}
-		s := startListener(t, name, cmd, addr)
+		}, storage...)
+		s := startListener(t, name, command(t, b.limitadorPath, args...), addr)
 		s.callsToRedis = func(info redisInfo) float64 { return info["cmdstat_mget.calls"] }
 		return s
 	})
@@ -135,10 +135,17 @@ func peer(name string, store store, path string, start func(testing.TB, workload
 var ceiling = contender{name: ceilingName, store: inProcess, admitsAll: true, start: func(t testing.TB, _ workload, _ backend) *server {
 	self, err := os.Executable()
 	must(t, err)
-	addr, cmd := testbed.FreeAddr(t), exec.Command(self)
+	addr, cmd := testbed.FreeAddr(t), command(t, self)
 	cmd.Env = []string{ceilingAddrVariable + "=" + addr}
 	return startListener(t, "the ceiling", cmd, addr)
 }}
+
+// command is a program that inherits no variable, so that the shell's settings cannot sway it.
+func command(t testing.TB, path string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), path, args...) //nolint:gosec // The flags name the programs to measure.
+	cmd.Env = []string{}
+	return cmd
+}
 
 func startListener(t testing.TB, name string, cmd *exec.Cmd, addr string) *server {
 	return &server{addr: addr, Process: testbed.StartProcess(t, name, cmd, func(*testbed.Process) bool { return listening(addr) })}

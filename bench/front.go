@@ -99,11 +99,11 @@ func encodeJSON(entries []*entry) ([]byte, error) {
 }
 
 func encodeGet(entries []*entry) ([]byte, error) {
-	request := "GET /api/orders HTTP/1.1\r\nHost: localhost\r\n"
+	request := []byte("GET /api/orders HTTP/1.1\r\nHost: localhost\r\n")
 	for _, e := range entries {
-		request += "x-" + e.Key + ": " + e.Value + "\r\n"
+		request = fmt.Appendf(request, "x-%s: %s\r\n", e.Key, e.Value)
 	}
-	return []byte(request + "\r\n"), nil
+	return append(request, "\r\n"...), nil
 }
 
 // rlsVerdict reads RateLimitResponse.overall_code.

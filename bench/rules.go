@@ -2,7 +2,7 @@ package main
 
 import (
 	"fmt"
-	"os/exec"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -90,8 +90,7 @@ func (b *bench) rules() error {
 
 // timeCommand runs one of the offline commands of envoy-rls.
 func (b *bench) timeCommand(t testing.TB, args ...string) reading {
-	cmd := exec.CommandContext(t.Context(), b.oursBinary(t), args...)
-	cmd.Env = []string{}
+	cmd := command(t, b.oursBinary(t), args...)
 	start := time.Now()
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v: %.500s", args[0], err, strings.TrimSpace(string(output)))
@@ -99,11 +98,13 @@ func (b *bench) timeCommand(t testing.TB, args ...string) reading {
 	return reading{loadTime: time.Since(start).Seconds(), peakRSS: float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1e3}
 }
 
-// measureReload times the calls from a SIGHUP until the reload is done.
+// measureReload times the calls of a run that starts with a SIGHUP.
 func (r *rig) measureReload() reading {
 	r.sendFor(r.bench.warmUp)
 	reloads := func() float64 { return metric(r.t, r.server.ours, reloadsMetric) }
 	before, first := reloads(), len(r.calls)
+	// The server ignores a signal if the rules are as they were.
+	must(r.t, os.WriteFile(r.server.rulesPath, []byte(r.workload.ruleFile()+"  - key: added\n"), 0o600))
 	r.server.Signal(syscall.SIGHUP)
 	r.sendFor(r.bench.duration)
 	if reloads() == before {

@@ -15,8 +15,8 @@ const ms = time.Millisecond
 
 func TestTiming(t *testing.T) {
 	var calls []load.Call
-	for i := range time.Duration(200) {
-		calls = append(calls, load.Call{Verdict: load.Admitted, Sent: time.Second, Answered: time.Second + (200-i)*ms})
+	for i := range 200 {
+		calls = append(calls, load.Call{Verdict: load.Admitted, Sent: time.Second, Answered: time.Second + time.Duration(200-i)*ms})
 	}
 	calls[7].Verdict, calls[8].Verdict = load.Failed, load.Refused
 	want := reading{throughput: 995, p50: 100, p99: 198, slowest: 200}

@@ -103,11 +103,12 @@ func (w workload) ruleFile() string {
 	if w.maxDelay != "" {
 		options += ", max_delay: " + w.maxDelay
 	}
-	file := "domain: " + domain + "\ndescriptors:\n"
+	var file strings.Builder
+	file.WriteString("domain: " + domain + "\ndescriptors:\n")
 	for _, l := range w.limits {
-		file += fmt.Sprintf("  - key: %s\n    rate_limit: {unit: %s, requests_per_unit: %d%s}\n", l.key, l.unit, l.requests, options)
+		fmt.Fprintf(&file, "  - key: %s\n    rate_limit: {unit: %s, requests_per_unit: %d%s}\n", l.key, l.unit, l.requests, options)
 	}
-	return file + w.moreRules
+	return file.String() + w.moreRules
 }
 
 // limitadorFile returns the same rules for Limitador.

@@ -33,7 +33,9 @@ func TestWheelAgreesWithASortedList(t *testing.T) {
 func compareWithSortedList(t *testing.T, tick time.Duration, seed uint64) {
 	rng := rand.New(rand.NewPCG(seed, uint64(tick)))
 	// Every order of magnitude up to limit is equally likely.
-	span := func(limit time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(limit))) >> rng.IntN(60) }
+	span := func(limit time.Duration) time.Duration {
+		return time.Duration(rng.Int64N(int64(limit))) >> rng.IntN(60)
+	}
 	w := New[int](tick, origin)
 	now, latest := origin, origin
 	var list []listed
@@ -54,7 +56,7 @@ func compareWithSortedList(t *testing.T, tick time.Duration, seed uint64) {
 			}
 			dueBy := latest
 			if at.After(latest.Add(-tick)) {
-				dueBy = origin.Add((at.Sub(origin) + tick - 1) / tick * tick)
+				dueBy = origin.Add((at.Sub(origin) + tick - 1).Truncate(tick))
 			}
 			list = append(list, listed{id: step, at: at, dueBy: dueBy, timer: w.Add(at, step)})
 			slices.SortFunc(list, func(a, b listed) int { return a.dueBy.Compare(b.dueBy) })
