@@ -2,6 +2,7 @@ package decision
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/envoy-rls/envoy-rls/internal/descriptors"
@@ -46,6 +47,7 @@ type Response struct {
 	Refused    bool
 	RetryAfter time.Duration // on a refusal, whole seconds until the same call passes; at least one
 	RefusedBy  string        // on a refusal, the name or else the path of the rule with the longest wait
+	Held       time.Duration // how long a leaky bucket delayed the answer
 	Statuses   []Status      // one per descriptor, in order
 }
 
@@ -60,4 +62,25 @@ type Status struct {
 	Name      string        // the limit's name, if it has one
 	Remaining uint32        // single hits that would pass now
 	Reset     time.Duration // whole seconds until the call fits if it did not, else until the budget is full
+}
+
+func (r *Request) validate() error {
+	switch {
+	case r.Domain == "":
+		return errors.New("the domain is empty")
+	case len(r.Descriptors) == 0:
+		return errors.New("there are no descriptors")
+	case len(r.Descriptors) > MaxDescriptors:
+		return fmt.Errorf("there are more than %d descriptors", MaxDescriptors)
+	}
+	for i := range r.Descriptors {
+		switch o := r.Descriptors[i].Override; {
+		case o == nil:
+		case o.Unit < 1 || int(o.Unit) > len(limiter.Units):
+			return fmt.Errorf("the limit of descriptor %d has no known unit (got %d)", i+1, o.Unit)
+		case o.Multiplier > limiter.Unit(o.Unit).MaxMultiplier():
+			return fmt.Errorf("the limit of descriptor %d has a window of %d %ss; the most is ten years", i+1, o.Multiplier, limiter.Unit(o.Unit))
+		}
+	}
+	return nil
 }

@@ -49,6 +49,15 @@ const (
 	Advisory             // never refuses the call
 )
 
+// Apart returns the role in a part of a call that is decided apart from the
+// rest. Such a part cannot tell whether the whole quota group is over.
+func (r Role) Apart() Role {
+	if r == Quota {
+		return Advisory
+	}
+	return r
+}
+
 // An Origin tells when a charge was made.
 type Origin struct {
 	At    Instant
@@ -124,7 +133,7 @@ type Bounds struct {
 // Bounds returns the limit's bounds.
 func (l *Limit) Bounds() Bounds {
 	b := Bounds{Shape: l.Shape(), Rate: float64(l.Requests), Capacity: float64(l.Budget()) * l.hitSize()}
-	if l.isBucket() {
+	if l.IsBucket() {
 		refill := float64(micros(l.Window()))
 		if b.Rate > 0 {
 			refill = min(math.Ceil(b.Capacity/b.Rate), float64(micros(MaxWindow)))
@@ -136,13 +145,11 @@ func (l *Limit) Bounds() Bounds {
 
 func (b *Bounds) window() Instant { return Instant(b.Seconds) * 1e6 }
 
-func (l *Limit) isBucket() bool { return l.Algorithm == TokenBucket || l.Algorithm == LeakyBucket }
-
 // hitSize returns one hit in the counter's measure. A bucket counts a hit as
 // the microseconds in its window, so that it drains by a whole number, the
 // limit, each microsecond and no fraction of a token is ever lost.
 func (l *Limit) hitSize() float64 {
-	if l.isBucket() {
+	if l.IsBucket() {
 		return float64(micros(l.Window()))
 	}
 	return 1

@@ -18,6 +18,16 @@ func (b *Bounds) frame(at Instant) (start, end Instant) {
 	return start, start + b.window()
 }
 
+// Covers reports whether the window of a hit made at the given time has yet to pass.
+func (l *Limit) Covers(hit, now Instant) bool {
+	b := l.Bounds()
+	if b.slides() {
+		return now < hit+b.window()
+	}
+	_, end := b.frame(hit)
+	return now < end
+}
+
 func monthStart(monthsSinceEpoch int) Instant {
 	return InstantOf(time.Date(1970, time.Month(1+monthsSinceEpoch), 1, 0, 0, 0, 0, time.UTC))
 }

@@ -133,6 +133,9 @@ func (l *Limit) Budget() uint32 {
 	return l.Requests
 }
 
+// IsBucket reports whether the limit refills continuously.
+func (l *Limit) IsBucket() bool { return l.Algorithm == TokenBucket || l.Algorithm == LeakyBucket }
+
 // String returns the rate as people say it: "10/second", "1000/5 minutes".
 func (l Limit) String() string {
 	if l.Multiplier > 1 {

@@ -64,17 +64,13 @@ func (t *Table[V]) Len() int { return len(t.index) }
 // Evictions returns how many entries were dropped for lack of room.
 func (t *Table[V]) Evictions() uint64 { return t.evictions }
 
-// Find returns the key's entry, or nil, and counts that as a use.
+// Find returns the key's entry, or nil.
 func (t *Table[V]) Find(key limiter.Key) *Entry[V] {
 	slot, ok := t.index[key]
 	if !ok {
 		return nil
 	}
-	e := t.at(slot)
-	if e.credit < useCredit {
-		e.credit++
-	}
-	return e
+	return t.at(slot)
 }
 
 // Open returns the key's entry, adding an empty one if need be. The caller
@@ -105,7 +101,7 @@ type Lease struct {
 	Spent     bool // the caller has nothing left, so forgetting it would cost the most
 }
 
-// Keep sets the terms on which an entry stays.
+// Keep counts a use of an entry, and sets the terms on which it stays.
 func (t *Table[V]) Keep(e *Entry[V], now limiter.Instant, lease Lease) {
 	if t.expiries == nil {
 		t.expiries = wheel.New[uint32](100*time.Millisecond, now.Time())
@@ -116,13 +112,15 @@ func (t *Table[V]) Keep(e *Entry[V], now limiter.Instant, lease Lease) {
 		e.timer = t.expiries.Add(lease.Until.Time(), e.slot)
 	}
 	e.expires = lease.Until
+	if lease.Spent {
+		e.credit = spentCredit
+	} else if e.bytes != 0 && e.credit < useCredit {
+		e.credit++
+	}
 	// A slice that has shrunk still holds its array, so the weight only rises.
 	if bytes := int32(int(unsafe.Sizeof(*e)) + indexBytes + lease.HeapBytes); bytes > e.bytes {
 		t.bytes += int(bytes - e.bytes)
 		e.bytes = bytes
-	}
-	if lease.Spent {
-		e.credit = spentCredit
 	}
 }
 

@@ -1,0 +1,170 @@
+package decision
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/envoy-rls/envoy-rls/internal/descriptors"
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
+)
+
+// A plan is a request turned into checks.
+type plan struct {
+	rules    *ruleset
+	domain   *descriptors.Domain // nil if unknown
+	targets  []target            // one per descriptor
+	checks   []limiter.Check
+	sources  []int // for each check, which of its rule's limits it is
+	replaced []string
+	caller   limiter.Caller
+}
+
+// A target is what applies to one descriptor.
+type target struct {
+	rule       *descriptors.Rule
+	overridden bool
+	quota      bool
+	first, end int // its checks
+	binding    int // the check that its status reports
+}
+
+func (t *target) limited() bool { return t.end > t.first }
+
+func (t *target) shadow() bool { return t.rule != nil && t.rule.Shadow }
+
+func (p *plan) checksOf(t *target) []limiter.Check { return p.checks[t.first:t.end] }
+
+// name returns the name of the limit behind one of a target's checks.
+func (p *plan) name(t *target, check int) string {
+	if t.rule == nil {
+		return ""
+	}
+	return t.rule.Limits[p.sources[check]].Name
+}
+
+func (p *plan) reset() {
+	clear(p.targets)
+	clear(p.checks)
+	*p = plan{targets: p.targets[:0], checks: p.checks[:0], sources: p.sources[:0], replaced: p.replaced[:0], caller: p.caller}
+}
+
+// prepare validates a request and fills in its plan.
+func (s *Service) prepare(p *plan, req *Request) error {
+	if err := req.validate(); err != nil {
+		return fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	if p.rules = s.rules.Load(); p.rules == nil {
+		return ErrNoRules
+	}
+	p.domain = p.rules.Domain(req.Domain)
+	for i := range req.Descriptors {
+		t := p.match(&req.Descriptors[i])
+		if t.rule != nil {
+			p.replaced = append(p.replaced, t.rule.Replaces...)
+		}
+		p.targets = append(p.targets, t)
+	}
+
+	quotaPasses := false
+	for i := range p.targets {
+		t := &p.targets[i]
+		s.addChecks(p, t, req, i)
+		t.quota = t.limited() && (s.opts.QuotaMode || t.rule != nil && t.rule.Quota)
+		quotaPasses = quotaPasses || t.quota && t.shadow() // a shadow member always passes
+	}
+	for i := range p.checks {
+		switch t := &p.targets[p.checks[i].Descriptor]; {
+		case t.shadow() || t.quota && quotaPasses:
+			p.checks[i].Role = limiter.Advisory
+		case t.quota:
+			p.checks[i].Role = limiter.Quota
+		}
+	}
+	return nil
+}
+
+func (p *plan) match(d *Descriptor) target {
+	switch {
+	case p.domain == nil:
+		return target{}
+	case d.Override != nil:
+		return target{overridden: true}
+	}
+	return target{rule: p.domain.Match(d.Entries)}
+}
+
+// addChecks adds a check for each limit that applies to the ith descriptor.
+func (s *Service) addChecks(p *plan, t *target, req *Request, i int) {
+	t.first, t.end = len(p.checks), len(p.checks)
+	if !t.overridden && (t.rule == nil || t.rule.Unlimited) {
+		return
+	}
+	d := &req.Descriptors[i]
+	id := p.identify(req.Domain, d.Entries, t.rule)
+	check := limiter.Check{Cost: float64(min(d.Cost, limiter.Everything)), Descriptor: uint16(i)}
+	if d.Refund && d.Cost > 0 {
+		check.Kind = limiter.Refund
+	}
+	add := func(l limiter.Limit, source int) {
+		check.Key, check.Limit = id.Key(l.Shape()), l
+		p.checks, p.sources = append(p.checks, check), append(p.sources, source)
+		t.end++
+	}
+	if o := d.Override; t.overridden {
+		l := limiter.Limit{Requests: o.Requests, Unit: limiter.Unit(o.Unit), Multiplier: o.Multiplier, Charge: s.opts.DefaultCharge}
+		add(l.WithDefaults(s.opts.DefaultAlgorithm), 0)
+		return
+	}
+	for n := range t.rule.Limits {
+		l := &t.rule.Limits[n]
+		if slices.Contains(p.replaced, l.Name) {
+			continue
+		}
+		if resolved, ok := s.resolve(l); ok {
+			add(resolved, n)
+		}
+	}
+}
+
+// identify returns the caller that the entries are under a rule, which may be nil.
+func (p *plan) identify(domain string, entries []descriptors.Entry, rule *descriptors.Rule) limiter.CallerID {
+	caller := limiter.NewCaller(p.caller, domain)
+	for i, e := range entries {
+		if rule != nil && rule.Path[i].Shared {
+			caller = caller.With(rule.Path[i].Key, rule.Path[i].Value, true)
+		} else {
+			caller = caller.With(e.Key, e.Value, false)
+		}
+	}
+	const usualSize = 4096
+	if cap(caller) <= usualSize {
+		p.caller = caller
+	}
+	return caller.ID()
+}
+
+// capacityBurstShare is the part of a second's budget that a capacity limit
+// lets through at once, unless its rule sets a burst.
+const capacityBurstShare = 0.05
+
+// resolve fills in a limit that follows a service's capacity. It reports false
+// if the limit does not apply.
+func (s *Service) resolve(l *descriptors.Limit) (limiter.Limit, bool) {
+	if l.CapacityOf == "" {
+		return l.Limit, true
+	}
+	if s.opts.Capacities == nil {
+		return limiter.Limit{}, false
+	}
+	capacity, known := s.opts.Capacities.Capacity(l.CapacityOf)
+	resolved := l.Limit
+	if capacity > 0 {
+		resolved.Requests = uint32(min(max(math.Round(capacity*l.Share), 1), math.MaxUint32))
+	}
+	if resolved.Burst == 0 {
+		// A bucket of one loses a token whenever a call comes a little late.
+		resolved.Burst = max(uint32(float64(resolved.Requests)*capacityBurstShare), min(resolved.Requests, 2))
+	}
+	return resolved, known
+}

@@ -1,0 +1,116 @@
+// Package decision is the one path from a request to its answer: it matches
+// descriptors to rules, has a store decide, counts the result, and holds a
+// shaped call until its slot. It knows no wire format.
+package decision
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/envoy-rls/envoy-rls/internal/descriptors"
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
+)
+
+// Options configure a [Service]. Only Store is required.
+type Options struct {
+	Store limiter.Store
+
+	// For limits that Envoy sends in a request; rules have theirs already.
+	DefaultAlgorithm limiter.Algorithm
+	DefaultCharge    limiter.Charge
+
+	ShadowMode     bool    // decide and count as usual, but refuse and delay nothing
+	QuotaMode      bool    // put every limited descriptor in the quota group
+	NearLimitRatio float64 // share of a budget above which hits count as near it; 0.8 if 0
+	MaxHeld        int     // calls that leaky buckets may hold at once; [DefaultMaxHeld] if 0
+	NoHolding      bool    // report a leaky bucket's delay without waiting for it
+
+	Capacities Capacities // without it, capacity limits do not apply
+	Witness    Witness
+	Log        *slog.Logger
+	Registerer prometheus.Registerer
+}
+
+// Capacities tells what backends can take. It is asked on every call with a
+// capacity limit, and must answer at once.
+type Capacities interface {
+	// Capacity returns the requests a second that the service's live instances
+	// take together. Until that is known, capacity limits do not apply.
+	Capacity(service string) (perSecond float64, known bool)
+}
+
+// A Witness is shown the descriptors that an operator may ask about. Its
+// methods run on the request path, and must copy whatever they keep.
+type Witness interface {
+	// Over is called for a descriptor that is over its limit. The rule is nil for an override.
+	Over(domain string, entries []descriptors.Entry, rule *descriptors.Rule)
+	// Unmatched is called for a descriptor that no rule limits.
+	Unmatched(domain string, entries []descriptors.Entry)
+}
+
+// A Service decides requests. It is safe for concurrent use.
+type Service struct {
+	opts    Options
+	rules   atomic.Pointer[ruleset]
+	loads   loads
+	stats   *stats
+	holding *holding
+	plans   sync.Pool
+}
+
+// New returns a service without rules.
+func New(o Options) *Service {
+	o.NearLimitRatio = cmp.Or(o.NearLimitRatio, 0.8)
+	o.Log = cmp.Or(o.Log, slog.Default())
+	s := &Service{opts: o, stats: newStats(o.Registerer), holding: newHolding(cmp.Or(o.MaxHeld, DefaultMaxHeld), o.Registerer)}
+	s.loads.register(o.Registerer)
+	s.plans.New = func() any { return new(plan) }
+	return s
+}
+
+// Decide answers a request in resp. A refusal is an answer, not an error. A
+// call shaped by a leaky bucket returns when its slot comes.
+func (s *Service) Decide(ctx context.Context, req *Request, resp *Response) error {
+	*resp = Response{Statuses: resp.Statuses[:0]}
+	p := s.plans.Get().(*plan)
+	defer s.recycle(p)
+	if err := s.prepare(p, req); err != nil {
+		return err
+	}
+	shaped := s.shapes(p)
+	if shaped && !s.opts.NoHolding && s.holding.reserve(ctx, p) {
+		defer s.holding.release()
+	}
+	if len(p.checks) > 0 {
+		if err := s.opts.Store.Apply(ctx, p.checks); err != nil {
+			return err
+		}
+	}
+	p.answer(resp)
+	s.record(p, req)
+
+	if resp.Refused && s.opts.ShadowMode {
+		s.stats.globalShadow.Inc()
+		resp.Refused, resp.RetryAfter, resp.RefusedBy = false, 0, ""
+	}
+	if shaped {
+		if resp.Held = p.delay(); resp.Held > 0 && !s.opts.NoHolding {
+			return s.holding.hold(ctx, time.Now().Add(resp.Held), resp)
+		}
+	}
+	return nil
+}
+
+func (s *Service) recycle(p *plan) {
+	const usual = 64
+	if cap(p.checks) <= usual && cap(p.targets) <= usual {
+		p.reset()
+		s.plans.Put(p)
+	}
+}

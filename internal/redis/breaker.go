@@ -1,0 +1,81 @@
+package redis
+
+import (
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// maxFailures is how many round trips in a row must fail to open a breaker.
+	// Round trips count, not calls, so one stall is one failure however many calls it hits.
+	maxFailures = 4
+
+	// minSlow is the shortest round trip that can count as too slow, so that a
+	// client with tiny deadlines cannot take Redis away from the others.
+	minSlow = 10 * time.Millisecond
+)
+
+// A breaker knows whether a shard is worth waiting for. Traffic opens it, and
+// only a probe closes it.
+type breaker struct {
+	log  *slog.Logger
+	open atomic.Bool
+
+	mu       sync.Mutex
+	failures int
+	patience time.Duration // of the last callers: what a probe must beat
+}
+
+func (b *breaker) up() bool { return !b.open.Load() }
+
+// record notes a round trip whose callers would wait for patience at most.
+func (b *breaker) record(err error, took, patience time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.patience = max(patience, minSlow)
+	if err = b.judgeLocked(err, took); err == nil {
+		b.failures = 0
+		return
+	}
+	b.failLocked(err)
+}
+
+// probed notes a probe. Its success says nothing against the calls that are
+// failing, so it only closes a breaker that is already open.
+func (b *breaker) probed(err error, took time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case err != nil:
+		b.failLocked(err)
+	case b.up():
+		b.failures = max(b.failures-1, 0)
+	case b.judgeLocked(nil, took) == nil:
+		b.failures = 0
+		b.open.Store(false)
+		b.log.Info("Redis is available again")
+	}
+}
+
+// trip opens the breaker at once.
+func (b *breaker) trip(err error) {
+	if !b.open.Swap(true) {
+		b.log.Warn("Redis is unavailable", "cause", err)
+	}
+}
+
+func (b *breaker) judgeLocked(err error, took time.Duration) error {
+	if err == nil && took > b.patience {
+		return fmt.Errorf("it takes %v to answer, and calls can wait %v", took.Round(time.Millisecond), b.patience.Round(time.Millisecond))
+	}
+	return err
+}
+
+func (b *breaker) failLocked(err error) {
+	if b.failures++; b.failures >= maxFailures {
+		b.trip(err)
+	}
+}

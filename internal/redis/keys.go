@@ -1,0 +1,46 @@
+package redis
+
+import (
+	"encoding/base64"
+	"strings"
+
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
+)
+
+// namespace starts every key, after the user's prefix. Its number is the
+// version of the stored format: keys, hash tags and the values in lua/.
+const namespace = "rl1:"
+
+// A partition is a group of callers whose keys share a hash tag, and so a
+// Cluster slot and a script call. Fewer partitions make larger batches; more
+// spread over more shards.
+type partition uint8
+
+const partitions = len(tags)
+
+// tags are the partitions' hash tags. Their slots are evenly spaced, so shards
+// with equal ranges of slots get equal numbers of partitions, to within one.
+var tags = [...]string{
+	"6u", "4U", "Rd", "PD", "tf", "vF", "eG", "gg", "RG", "06", "6V", "4v", "ed", "gD", "kQ", "iq",
+	"Py", "G8", "AX", "Cx", "gZ", "ez", "2s", "0S", "pC", "rc", "PZ", "Rz", "vX", "tx", "gy", "p8",
+}
+
+func partitionOf(k limiter.Key) partition { return partition(int(k.Spread()) % partitions) }
+
+// A keyspace names keys. Its value is the user's prefix, which has no braces.
+type keyspace string
+
+// appendCounter appends the name of a counter's key: 30 bytes after the
+// prefix, the most that fits Redis's 32-byte allocation.
+func (s keyspace) appendCounter(b []byte, k limiter.Key) []byte {
+	return base64.RawURLEncoding.AppendEncode(s.appendStem(b, partitionOf(k)), k[:])
+}
+
+// named returns the name of a key that is not a counter.
+func (s keyspace) named(p partition, name string) string { return string(s.appendStem(nil, p)) + name }
+
+func (s keyspace) appendStem(b []byte, p partition) []byte {
+	return append(append(append(append(b, s...), namespace+"{"...), tags[p]...), '}')
+}
+
+func (s keyspace) valid() bool { return !strings.ContainsAny(string(s), "{}") }

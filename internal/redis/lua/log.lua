@@ -1,0 +1,186 @@
+-- A log is a sorted set. An entry is its time and the running totals before and
+-- after it, scored by the time. The tally of owed cost, if any, is scored +inf.
+--
+-- Until it is saved, a log's value is a table that never changes:
+--   stored  what the sorted set held when the batch began
+--   kept    the running total up to which that still stands
+--   total   the running total now; hits above kept happened at the time in at
+--   owed    the tally, or ''
+local ENTRY, ENTRY_SIZE = '<ddd', 24
+local MAX_LOG_ENTRIES, MAX_SHOWN_ENTRIES = 65536, 64
+
+-- Logs are read once for a batch, however many limits meet on one key.
+local storedLogs = {}
+
+local function entry(member)
+  if member and #member == ENTRY_SIZE then
+    local at, from, to = unpack(ENTRY, member)
+    return { member = member, at = at, from = from, to = to }
+  end
+end
+
+local function entryFrom(key, at)
+  return entry(call('ZRANGEBYSCORE', key, integer(at), '(+inf', 'LIMIT', '0', '1')[1])
+end
+
+-- Returns the rank of the first stored entry whose running total reaches a number.
+local function rankReaching(stored, total)
+  local low, high = 0, call('ZCOUNT', stored.key, '-inf', '(+inf') - 1
+  while low < high do
+    local middle = floor((low + high) / 2)
+    if entry(call('ZRANGE', stored.key, middle, middle)[1]).to >= total then
+      high = middle
+    else
+      low = middle + 1
+    end
+  end
+  return low
+end
+
+local function entryReaching(stored, total)
+  if total > stored.newest.from then
+    return stored.newest
+  elseif total <= stored.oldest.to then
+    return stored.oldest
+  end
+  local rank = rankReaching(stored, total)
+  return entry(call('ZRANGE', stored.key, rank, rank)[1])
+end
+
+-- Returns as much of a log as tells when it will have room: its totals, its
+-- tally, and the entries that must expire first, with and without what is owed.
+local function describeLog(log, room, debt)
+  local stored, entries = log.stored, ''
+  local soonest, latest = max(log.total - room, stored.base + 1), min(log.total - room + debt, log.kept)
+  if room >= 0 and soonest <= latest then
+    entries = entryReaching(stored, latest).member
+    if soonest < latest then
+      local first = rankReaching(stored, soonest)
+      local last = min(rankReaching(stored, latest) - 1, first + MAX_SHOWN_ENTRIES)
+      entries = last < first and entries or table.concat(call('ZRANGE', stored.key, first, last)) .. entries
+    end
+  end
+  return pack('<ddddB', stored.base, log.kept, log.total, log.at, #log.owed) .. log.owed .. entries
+end
+
+local function slidingLog(limit)
+  local width = limit.seconds * 1e6
+  local cutoff = now - width
+  local grain = limit.rate > MAX_LOG_ENTRIES and floor(width / MAX_LOG_ENTRIES) + 1 or 1
+
+  local function read(key)
+    local tail = call('ZRANGE', key, '-2', '-1')
+    local owed = #tail > 0 and #tail[#tail] == TALLY_SIZE and table.remove(tail) or ''
+    local newest = entry(tail[#tail])
+    local oldest = newest and newest.at > cutoff and entryFrom(key, cutoff + 1)
+    local total = newest and newest.to or 0
+    local stored = { key = key, newest = newest, oldest = oldest, base = oldest and oldest.from or total, owed = owed }
+    storedLogs[key] = { stored = stored, kept = total, total = total, at = oldest and newest.at or 0, owed = owed }
+    return storedLogs[key]
+  end
+
+  local function append(log, at, amount)
+    log.at, log.total = max(log.at, at + -at % grain), log.total + amount
+  end
+
+  local function truncate(log, total)
+    if total <= log.stored.base then
+      log.kept, log.total, log.at = log.stored.base, log.stored.base, 0
+    elseif total <= log.kept then
+      log.kept, log.total, log.at = total, total, entryReaching(log.stored, total).at
+    else
+      log.total = total
+    end
+  end
+
+  local function amend(log, amount, origin)
+    if amount > 0 then
+      append(log, min(origin, now), amount)
+    elseif log.at >= origin then
+      local at, since = log.at, entryFrom(log.stored.key, origin)
+      local before = min(log.kept, since and since.from or log.kept)
+      local later = log.total + amount - before
+      truncate(log, before)
+      if later > 0 then
+        append(log, at, later)
+      end
+    end
+  end
+
+  local function admit(old, action, amount, room, origin, fits)
+    local log = { stored = old.stored, kept = old.kept, total = old.total, at = old.at }
+    local changed = log.at > now + width
+    if changed then -- the clock stepped far back
+      log.kept, log.at = log.stored.base, now
+    end
+    if action == REFUND then
+      truncate(log, log.total - amount)
+      return log, true, true
+    elseif action == AMEND then
+      if origin > cutoff then
+        amend(log, amount, origin)
+      end
+      return log, true, true
+    end
+    if fits == nil then
+      fits = log.total - log.stored.base <= room
+    end
+    if amount > 0 and (fits or action == COUNT) then
+      append(log, now, amount)
+      changed = true
+    end
+    return log, fits, changed
+  end
+
+  local both, owedExpiry = owing(limit, admit)
+
+  local function step(value, action, amount, room, origin, fits, key)
+    value = value or storedLogs[key] or read(key)
+    local log, owed, changed, debt
+    log, owed, fits, changed, debt = both(value, value.owed ~= '' and value.owed, action, amount, room, origin, fits)
+    log.owed = owed
+    return describeLog(log, action < REFUND and room or -1, action < REPORT and debt or 0), fits, changed and log
+  end
+
+  -- Adding comes before removing: a Redis that is out of memory refuses a
+  -- script only at its first write, and only if that write adds.
+  local function save(key, log)
+    local stored = log.stored
+    local function add(at, from, to)
+      call('ZADD', key, integer(at), pack(ENTRY, at, from, to))
+    end
+
+    local last = log.kept > stored.base and entryReaching(stored, log.kept)
+    if stored.newest and log.kept < stored.newest.to then
+      call('ZREMRANGEBYSCORE', key, last and integer(last.at + 1) or '-inf', '(+inf')
+    end
+    local grows = log.total > log.kept and not (last and last.at == log.at)
+    if grows then
+      add(log.at, log.kept, log.total)
+    end
+    local lastTotal = grows and log.kept or log.total
+    if last and last.to ~= lastTotal then
+      add(last.at, last.from, lastTotal)
+      call('ZREM', key, last.member)
+    end
+    if log.owed ~= stored.owed then
+      if log.owed ~= '' then
+        call('ZADD', key, '+inf', log.owed)
+      end
+      call('ZREM', key, stored.owed)
+    end
+    if stored.newest then
+      call('ZREMRANGEBYSCORE', key, '-inf', integer(cutoff))
+    end
+
+    if grows and log.total - stored.base > limit.rate + 1 and call('ZCOUNT', key, '-inf', '(+inf') > limit.rate + 1 then
+      local oldest = call('ZRANGE', key, '0', '1')
+      local first, second = entry(oldest[1]), entry(oldest[2])
+      call('ZREM', key, first.member, second.member)
+      add(second.at, first.from, second.to)
+    end
+    call('PEXPIRE', key, millisUntil(max(log.at + width, log.owed ~= '' and owedExpiry() or 0)))
+  end
+
+  return step, save
+end

@@ -1,0 +1,111 @@
+package redis
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+)
+
+// routes says which shard serves each partition. go-redis finds the node for
+// every command by itself; routes only keep one node's trouble out of the
+// others' queues, so a stale route costs time and never a wrong answer.
+type routes [partitions]atomic.Pointer[shard]
+
+func (r *routes) shard(p partition) *shard { return r[p].Load() }
+
+// shards returns the shards that serve a partition, by name.
+func (r *routes) shards() map[string]*shard {
+	all := map[string]*shard{}
+	for p := range r {
+		if s := r[p].Load(); s != nil {
+			all[s.name] = s
+		}
+	}
+	return all
+}
+
+// primaries names the primary of each partition.
+type primaries [partitions]string
+
+func onePrimary(name string) (all primaries) {
+	for p := range all {
+		all[p] = name
+	}
+	return all
+}
+
+// route starts a shard for each new primary and stops those that are left
+// without a partition. New shards start out unavailable if cause is not nil.
+func (s *Store) route(ctx context.Context, to primaries, cause error) {
+	before, after := s.routes.shards(), map[string]*shard{}
+	for p, name := range to {
+		sh := after[name]
+		if sh == nil {
+			if sh = before[name]; sh == nil {
+				sh = s.startShard(ctx, name, partition(p), cause)
+			}
+			sh.home.Store(uint32(p))
+			after[name] = sh
+		}
+		s.routes[p].Store(sh)
+	}
+	for name, sh := range before {
+		if after[name] == nil {
+			sh.stop()
+			sh.breaker.log.Info("Redis Cluster has moved this node's counters elsewhere")
+		}
+	}
+}
+
+func (s *Store) startShard(ctx context.Context, name string, home partition, cause error) *shard {
+	ctx, stop := context.WithCancel(ctx)
+	sh := &shard{
+		store: s, name: name, stop: stop, wake: make(chan struct{}, 1), open: map[group]*batch{},
+		breaker: &breaker{log: s.log.With("shard", name), patience: s.maxWait},
+	}
+	sh.home.Store(uint32(home))
+	if cause != nil {
+		sh.breaker.trip(cause)
+	}
+	s.workers.Go(func() { sh.send(ctx) })
+	s.workers.Go(func() { sh.probe(ctx) })
+	return sh
+}
+
+// locate looks up the partitions in the Cluster client's map of slots.
+func (s *Store) locate(ctx context.Context, cluster *goredis.ClusterClient) (primaries, error) {
+	var found primaries
+	for p := range found {
+		node, err := cluster.MasterForKey(ctx, s.keys.named(partition(p), ""))
+		if err != nil {
+			return found, err
+		}
+		found[p] = node.Options().Addr
+	}
+	return found, nil
+}
+
+// followCluster keeps the routes current until ctx ends.
+func (s *Store) followCluster(ctx context.Context, cluster *goredis.ClusterClient) {
+	ticker := time.NewTicker(2 * probeInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		// A dead primary sends no redirect, so only asking reveals its successor.
+		for _, sh := range s.routes.shards() {
+			if !sh.breaker.up() {
+				cluster.ReloadState(ctx)
+				break
+			}
+		}
+		if found, err := s.locate(ctx, cluster); err == nil {
+			s.route(ctx, found, nil)
+		}
+	}
+}

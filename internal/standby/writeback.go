@@ -1,0 +1,89 @@
+package standby
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
+)
+
+const (
+	writeBackInterval = 100 * time.Millisecond
+	writeBackChunk    = 256 // corrections sent at once, so that calls get their turn between
+	maxBacklog        = 16384
+)
+
+// correct sends corrections, and returns how many arrived. Those that were
+// certainly not sent join the backlog; those that may have been are not repeated.
+func (s *Store) correct(ctx context.Context, corrections []limiter.Check) (arrived int) {
+	if len(corrections) == 0 {
+		return 0
+	}
+	asked := limiter.InstantOf(s.clock())
+	_ = s.remote.Attempt(ctx, corrections) // the fates say more
+	s.observe(asked, corrections)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range corrections {
+		switch {
+		case c.Fate == limiter.Decided:
+			arrived++
+		case c.Fate == limiter.NotSent && len(s.backlog) < maxBacklog:
+			s.backlog = append(s.backlog, c)
+		}
+	}
+	return arrived
+}
+
+func (s *Store) writeBackUntil(ctx context.Context) {
+	defer close(s.done)
+	ticker := time.NewTicker(writeBackInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			s.writeBack(ctx)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// writeBack sends what the remote can take, until none is left or some fails.
+func (s *Store) writeBack(ctx context.Context) {
+	for ctx.Err() == nil {
+		chunk := s.nextChunk()
+		arrived := s.correct(ctx, chunk)
+		s.writtenBack.Add(float64(arrived))
+		if arrived == 0 || arrived < len(chunk) {
+			return
+		}
+	}
+}
+
+func (s *Store) nextChunk() (chunk []limiter.Check) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.nowLocked()
+	s.backlog = slices.DeleteFunc(s.backlog, func(c limiter.Check) bool {
+		if c.Kind != limiter.Amend && !c.Limit.Covers(c.Origin.At, now) {
+			return true // an Amend minds its own window
+		}
+		due := len(chunk) < writeBackChunk && s.remote.Reachable(c.Key)
+		if due {
+			chunk = append(chunk, c)
+		}
+		return due
+	})
+	for _, group := range &s.unsent {
+		for k := range group {
+			if len(chunk) >= writeBackChunk || !s.remote.Reachable(k) {
+				break
+			}
+			chunk = s.unsent.take(k, now, chunk)
+		}
+	}
+	return chunk
+}
