@@ -1,0 +1,57 @@
+// Command envoy-rls is a rate limit server for Envoy, and the tools to run it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// Exit codes.
+const (
+	exitNo      = 1 // the command worked and its answer is no: invalid rules, a refused call
+	exitTrouble = 2 // the command could not do its job
+)
+
+// errNo ends a command that has already printed why its answer is no.
+var errNo = errors.New("the answer is no")
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal kills
+
+	switch err := newRootCommand().ExecuteContext(ctx); {
+	case err == nil:
+		return 0
+	case errors.Is(err, errNo):
+		return exitNo
+	default:
+		fmt.Fprintln(os.Stderr, "envoy-rls:", err)
+		return exitTrouble
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	root := newServeCommand()
+	root.Use = "envoy-rls"
+	root.Short = "A rate limit server for Envoy"
+	root.Long = "A rate limit server for Envoy. With no command, it serves."
+	root.Version = buildVersion()
+	root.SilenceUsage, root.SilenceErrors = true, true
+	root.Args = nil // so that a misspelt command gets suggestions
+	root.AddCommand(
+		newServeCommand(),
+		newValidateCommand(),
+		newHealthcheckCommand(),
+		newVersionCommand(),
+	)
+	return root
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc"
+
+	"github.com/envoy-rls/envoy-rls/internal/server"
+	"github.com/envoy-rls/envoy-rls/internal/tracing"
+)
+
+func (a *app) metricsHandler() http.Handler {
+	return promhttp.HandlerFor(a.metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
+}
+
+func (a *app) buildFronts(ctx context.Context) (err error) {
+	s, d := a.settings, &a.settings.Decisions
+	if a.tracer, err = tracing.Start(ctx, s.Tracing, a.log); err != nil {
+		return err
+	}
+	a.onClose(func(ctx context.Context) {
+		if err := a.tracer.Shutdown(ctx); err != nil {
+			a.log.Warn("the last traces were not exported", "cause", err)
+		}
+	})
+
+	o := server.Options{
+		Decider: a.decisions, Registerer: a.metrics, Metrics: a.metricsHandler(), Log: a.log,
+		GRPCOptions:      []grpc.ServerOption{a.tracer.ServerOption()},
+		MaxConnectionAge: s.GRPC.MaxConnectionAge, MaxConnectionAgeGrace: s.GRPC.MaxConnectionAgeGrace,
+		JSON: s.HTTP.JSON, WrapHTTP: a.tracer.Middleware,
+		DynamicMetadata: d.DynamicMetadata, TrustedHops: d.TrustedHops,
+	}
+	if d.ResponseHeaders {
+		o.Headers = &server.HeaderNames{Limit: d.LimitHeader, Remaining: d.RemainingHeader, Reset: d.ResetHeader}
+	}
+	if s.GRPC.TLS != nil {
+		if o.TLS, err = s.GRPC.TLS.Config(a.log); err != nil {
+			return fmt.Errorf("TLS for gRPC: %w", err)
+		}
+	}
+	a.fronts, err = server.New(o)
+	return err
+}
+
+// listen opens every port. The one with the health check comes last, so that
+// a healthy server has them all.
+func (a *app) listen(ctx context.Context) error {
+	s := a.settings
+	adminAddr, err := a.serveHTTP(ctx, "the admin port", s.Admin.Addr(), a.adminHandler())
+	if err != nil {
+		return err
+	}
+	if s.Metrics.Addr != "" {
+		mux := http.NewServeMux()
+		mux.Handle(s.Metrics.Path, a.metricsHandler())
+		if _, err := a.serveHTTP(ctx, "Prometheus", s.Metrics.Addr, mux); err != nil {
+			return err
+		}
+	}
+
+	var grpcListener net.Listener
+	if s.GRPC.Socket != "" {
+		grpcListener, err = server.ListenUnix(ctx, s.GRPC.Socket)
+	} else {
+		grpcListener, err = listenTCP(ctx, "gRPC", s.GRPC.Addr())
+	}
+	if err != nil {
+		return err
+	}
+	httpListener, err := listenTCP(ctx, "HTTP", s.HTTP.Addr())
+	if err != nil {
+		return errors.Join(err, grpcListener.Close())
+	}
+	a.tasks.Go(func() error { return a.fronts.Serve(grpcListener, httpListener) })
+	a.log.Info("serving", "version", buildVersion(),
+		"grpc", grpcListener.Addr().String(), "http", httpListener.Addr().String(), "admin", adminAddr.String())
+	return nil
+}
+
+// serveHTTP serves handler for as long as the tasks run.
+func (a *app) serveHTTP(ctx context.Context, purpose, addr string, handler http.Handler) (net.Addr, error) {
+	listener, err := listenTCP(ctx, purpose, addr)
+	if err != nil {
+		return nil, err
+	}
+	srv := server.NewHTTPServer(handler, a.log)
+	context.AfterFunc(a.running, func() { _ = srv.Close() })
+	a.tasks.Go(func() error {
+		if err := srv.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			return fmt.Errorf("serve %s: %w", purpose, err)
+		}
+		return nil
+	})
+	return listener.Addr(), nil
+}
+
+func listenTCP(ctx context.Context, purpose, addr string) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", purpose, err)
+	}
+	return listener, nil
+}

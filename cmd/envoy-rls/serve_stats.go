@@ -1,0 +1,23 @@
+package main
+
+import (
+	"github.com/envoy-rls/envoy-rls/internal/decision"
+	"github.com/envoy-rls/envoy-rls/internal/statsd"
+)
+
+func (a *app) sendStats() {
+	a.tasks.Go(func() error {
+		statsd.Run(a.running, a.settings.StatsD, a.metrics, a.ruleStats, a.log)
+		return nil
+	})
+}
+
+func (a *app) ruleStats(yield func(statsd.RuleStat) bool) {
+	for _, c := range a.decisions.Counts() {
+		for stat, hits := range c.Hits {
+			if !yield(statsd.RuleStat{Domain: c.Domain, Segments: c.Segments, Stat: decision.Stat(stat).String(), Value: hits}) {
+				return
+			}
+		}
+	}
+}
