@@ -47,11 +47,9 @@ func newRootCommand() *cobra.Command {
 	root.Version = buildVersion()
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.Args = nil // so that a misspelt command gets suggestions
-	root.AddCommand(
-		newServeCommand(),
-		newValidateCommand(),
-		newHealthcheckCommand(),
-		newVersionCommand(),
-	)
+	root.AddCommand(newServeCommand(), newHealthcheckCommand(), newVersionCommand())
+	root.AddCommand(offlineCommands()...)
+	root.AddCommand(callerCommands()...)
+	root.AddCommand(backendCommands()...)
 	return root
 }

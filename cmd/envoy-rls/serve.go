@@ -50,6 +50,8 @@ type app struct {
 	decisions *decision.Service
 	tracer    tracing.Tracer
 	fronts    *server.Server
+	adminParts
+	registryParts
 
 	// Tasks run until the fronts have drained. One that fails stops the server.
 	tasks   *errgroup.Group
@@ -85,7 +87,7 @@ func serve(ctx context.Context, s *settings.Settings) error {
 }
 
 func (a *app) start(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{a.openStore, a.buildDecisions, a.buildFronts, a.followRules, a.listen} {
+	for _, step := range []func(context.Context) error{a.openStore, a.openRegistry, a.buildDecisions, a.buildFronts, a.publishEndpoints, a.followRules, a.listen} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -97,7 +99,7 @@ func (a *app) start(ctx context.Context) error {
 func (a *app) buildDecisions(context.Context) error {
 	s := a.settings
 	a.decisions = decision.New(decision.Options{
-		Store: a.store, Log: a.log, Registerer: a.metrics,
+		Store: a.store, Log: a.log, Registerer: a.metrics, Capacities: a.capacities(), Witness: a.witness(),
 		DefaultAlgorithm: s.Rules.DefaultAlgorithm, DefaultCharge: s.Rules.DefaultCharge,
 		ShadowMode: s.Decisions.ShadowMode, QuotaMode: s.Decisions.QuotaMode,
 		NearLimitRatio: s.Decisions.NearLimitRatio, MaxHeld: s.Decisions.MaxHeldCalls,
