@@ -42,7 +42,7 @@ func Load(flags *pflag.FlagSet) (*Settings, error) {
 }
 
 // LoadRules is [Load] for a command that only reads rules. It fills in Rules,
-// whose Paths may be empty, and the shadow and quota modes of Decisions. The
+// whose Path may be empty, and the shadow and quota modes of Decisions. The
 // other settings are not looked at, so they cannot stop it.
 func LoadRules(flags *pflag.FlagSet) (*Settings, error) {
 	d := read(flags, offlineSection)

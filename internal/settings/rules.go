@@ -25,8 +25,9 @@ func (l runtimeLayout) paths() []string {
 	entries, _ := os.ReadDir(filepath.Clean(parent)) // the rule loader reports what cannot be read
 	var paths []string
 	for _, entry := range entries {
-		if entry.Name() == name || strings.HasPrefix(entry.Name(), name+".") {
-			paths = append(paths, filepath.Join(parent, entry.Name()))
+		path := filepath.Join(parent, entry.Name())
+		if (entry.Name() == name || strings.HasPrefix(entry.Name(), name+".")) && !isEmptyDir(path) {
+			paths = append(paths, path)
 		}
 	}
 	if len(paths) == 0 {
@@ -35,13 +36,22 @@ func (l runtimeLayout) paths() []string {
 	return paths
 }
 
+func isEmptyDir(path string) bool {
+	entries, err := os.ReadDir(path)
+	return err == nil && len(entries) == 0
+}
+
 func (d *draft) resolveRules() {
 	switch {
 	case d.XDS.Enabled: // Envoy Gateway sets RUNTIME_ROOT too, to a path that it does not mount.
 	case d.rulesPath != "":
-		d.Rules.Paths = []string{d.rulesPath}
+		d.Rules.Path = d.rulesPath
 	case d.given("RUNTIME_ROOT") || d.given("RUNTIME_SUBDIRECTORY"):
-		d.Rules.Paths = d.runtime.paths()
+		paths := d.runtime.paths()
+		d.Rules.Path = paths[0]
+		if len(paths) > 1 {
+			d.fail("the RUNTIME_ variables find rules in %s: move them into one directory, or set RLS_RULES to the one that is meant", strings.Join(paths, " and "))
+		}
 	}
 }
 
@@ -49,7 +59,7 @@ func (d *draft) requireRules() {
 	switch {
 	case d.XDS.Enabled && d.rulesPath != "":
 		d.fail("%s names rule files, but %s asks for rules by xDS: unset one", d.name("RLS_RULES"), d.name("CONFIG_TYPE"))
-	case !d.XDS.Enabled && len(d.Rules.Paths) == 0 && !d.refused["CONFIG_TYPE"]:
+	case !d.XDS.Enabled && d.Rules.Path == "" && !d.refused["CONFIG_TYPE"]:
 		d.fail("no rules: set --rules or RLS_RULES to a file or directory, or CONFIG_TYPE to GRPC_XDS_SOTW")
 	}
 }

@@ -45,9 +45,7 @@ type Notice struct {
 
 // Rules says where the rule files are and how to read rules.
 type Rules struct {
-	// Paths are files or directories; none when rules come by xDS. There are
-	// several only in a RUNTIME_ROOT layout with, say, config/ and config.yaml.
-	Paths            []string
+	Path             string // a file or directory; empty when rules come by xDS
 	MergeDomains     bool
 	DefaultAlgorithm limiter.Algorithm // zero: chosen by the window's length
 	DefaultCharge    limiter.Charge

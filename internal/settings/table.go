@@ -36,7 +36,7 @@ func (d *draft) table() []section {
 			{"RUNTIME_ROOT", "", "/srv/runtime_data/current", text(&d.runtime.root), "First part of the rules' path, when `RLS_RULES` is not set."},
 			{"RUNTIME_SUBDIRECTORY", "", "", text(&d.runtime.subdirectory), "Second part of that path."},
 			{"RUNTIME_APPDIRECTORY", "", "config", text(&d.runtime.appDirectory), "Last part of that path."},
-			{"RUNTIME_WATCH_ROOT", "", "true", boolean(&d.runtime.withSiblings), "Also read `config.*` beside `config`. Rules reload either way."},
+			{"RUNTIME_WATCH_ROOT", "", "true", boolean(&d.runtime.withSiblings), "Accept `config.yaml` or another `config.*` in place of `config`. Rules reload either way."},
 			{"MERGE_DOMAIN_CONFIG", "merge-domains", "false", boolean(&d.Rules.MergeDomains), "Let several files or xDS resources share a domain."},
 			{"RLS_DEFAULT_ALGORITHM", "default-algorithm", "", oneOf(&d.Rules.DefaultAlgorithm, limiter.Algorithms...), "Algorithm of limits that name none. Unset: `sliding_window` below a day, `fixed_window` from a day up."},
 			{"RLS_DEFAULT_CHARGE", "default-charge", "reported", oneOf(&d.Rules.DefaultCharge, limiter.Charges...), "What a refused call costs where a limit does not say: `reported`, `admitted` or `always`."},
