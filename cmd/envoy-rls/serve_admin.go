@@ -2,8 +2,8 @@ package main
 
 import (
 	"net/http"
-	"net/http/pprof"
 
+	"github.com/envoy-rls/envoy-rls/internal/admin"
 	"github.com/envoy-rls/envoy-rls/internal/decision"
 )
 
@@ -12,8 +12,5 @@ type adminParts struct{}
 func (a *app) witness() decision.Witness { return nil }
 
 func (a *app) adminHandler() http.Handler {
-	mux := http.NewServeMux()
-	mux.HandleFunc("/debug/pprof/", pprof.Index)
-	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
-	return mux
+	return admin.NewHandler(admin.Options{Token: a.settings.Admin.Token.Reveal(), Decisions: a.decisions})
 }
