@@ -1,0 +1,157 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	authpb "github.com/envoyproxy/go-control-plane/envoy/service/auth/v3"
+	rlspb "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	maxMessageBytes = 32 << 20
+	maxStreams      = 8192 // per connection; Envoy brings up to 1,024 by default
+
+	// streamWorkers goroutines keep their grown stacks from call to call. Each
+	// waits while its call does, so there are as many as calls commonly in
+	// flight, not as many as cores. Further calls get goroutines of their own.
+	streamWorkers = 512
+
+	// Fixed windows spare the pings with which grpc-go would size them.
+	streamWindow     = 1 << 20
+	connectionWindow = 16 << 20
+
+	// handshakeTimeout also bounds how long a silent connection delays a drain.
+	handshakeTimeout = 5 * time.Second
+)
+
+// healthNames are the services whose health can be asked for.
+// "ratelimit" is the name that envoyproxy/ratelimit uses.
+var healthNames = []string{
+	"", "ratelimit", rlspb.RateLimitService_ServiceDesc.ServiceName, authpb.Authorization_ServiceDesc.ServiceName,
+}
+
+func (s *Server) newGRPCServer(opts *Options) *grpc.Server {
+	options := []grpc.ServerOption{
+		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(proto.Name)}),
+		grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.NumStreamWorkers(streamWorkers),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(connectionWindow),
+		grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Nanosecond, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{
+			MaxConnectionAge:      opts.MaxConnectionAge,
+			MaxConnectionAgeGrace: opts.MaxConnectionAgeGrace,
+		}),
+		grpc.InTapHandle(lingerAfterReset),
+		// The fronts pass through neither of these; see [front].
+		grpc.ChainUnaryInterceptor(s.guardUnary),
+		grpc.ChainStreamInterceptor(s.guardStream),
+	}
+	if opts.TLS != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(opts.TLS)))
+	}
+	g := grpc.NewServer(append(options, opts.GRPCOptions...)...)
+	g.RegisterService(front(&rlspb.RateLimitService_ServiceDesc, s.serveRateLimit), nil)
+	g.RegisterService(front(&authpb.Authorization_ServiceDesc, s.serveCheck), nil)
+	healthpb.RegisterHealthServer(g, s.health)
+	reflection.Register(g)
+	return g
+}
+
+// front describes a service of one unary method as a stream of one message each
+// way. On the wire that is the same, but the handler sends its own answer, so it
+// knows when its buffers are free, and no interceptor runs.
+func front(generated *grpc.ServiceDesc, handler grpc.StreamHandler) *grpc.ServiceDesc {
+	return &grpc.ServiceDesc{
+		ServiceName: generated.ServiceName,
+		Metadata:    generated.Metadata,
+		Streams:     []grpc.StreamDesc{{StreamName: generated.Methods[0].MethodName, Handler: handler}},
+	}
+}
+
+func (s *Server) serveRateLimit(_ any, stream grpc.ServerStream) error {
+	c := newCall()
+	defer c.release()
+	ctx, err := receiveDespiteReset(stream, c)
+	if err != nil {
+		return err
+	}
+	if err := s.answer(ctx, c, &s.metrics.rateLimit, s.rateLimit); err != nil {
+		return err
+	}
+	return stream.SendMsg(c)
+}
+
+func (s *Server) serveCheck(_ any, stream grpc.ServerStream) error {
+	c := newCall()
+	defer c.release()
+	if err := stream.RecvMsg(c); err != nil {
+		return err
+	}
+	if err := s.answer(stream.Context(), c, &s.metrics.check, s.check); err != nil {
+		return err
+	}
+	return stream.SendMsg(c)
+}
+
+func (s *Server) guardUnary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (_ any, err error) {
+	defer s.recoverTo(&err)
+	return handler(ctx, req)
+}
+
+// guardStream ends a stream when the server drains: a health watch, for one,
+// would otherwise stay open for ever. The handler may be blocked in a receive,
+// which only the end of the stream interrupts, so it runs beside us.
+func (s *Server) guardStream(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		defer func() { done <- err }()
+		defer s.recoverTo(&err)
+		err = handler(srv, stream)
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-s.draining:
+		return status.Error(codes.Unavailable, "the server is shutting down")
+	}
+}
+
+// codec gives a call its bytes as they came, and leaves the messages of other
+// services to the standard codec.
+type codec struct {
+	encoding.CodecV2
+}
+
+func (std codec) Unmarshal(data mem.BufferSlice, v any) error {
+	c, ok := v.(*call)
+	if !ok {
+		return std.CodecV2.Unmarshal(data, v)
+	}
+	c.in = data.Materialize()
+	return nil
+}
+
+func (std codec) Marshal(v any) (mem.BufferSlice, error) {
+	c, ok := v.(*call)
+	if !ok {
+		return std.CodecV2.Marshal(v)
+	}
+	// The transport writes the bytes after the call has been reused.
+	return mem.BufferSlice{mem.SliceBuffer(bytes.Clone(c.out.Buf))}, nil
+}
