@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -92,7 +91,7 @@ func (b *bench) compare() error {
 			b.limitador("Limitador, in process", inProcess),
 			ceiling,
 		} {
-			b.addTrial(t, trial{contender: c, workload: w}, w.name, c.name)
+			b.addTrial(t, trial{contender: c, workload: w, countsRedisCalls: c.store != inProcess}, w.name, c.name)
 		}
 	}
 	if err := b.measure(t); err != nil || b.chartPath == "" {
@@ -112,10 +111,9 @@ func (b *bench) latency() error {
 		if err := b.measure(maximum); err != nil {
 			return err
 		}
-		if len(maximum.rows) == 0 || len(maximum.rows[0].readings) == 0 {
-			return errors.New("without a run of envoyproxy/ratelimit (--reference), give --rate")
+		if len(maximum.rows) > 0 {
+			rate = maximum.rows[0].median(throughput) / 2
 		}
-		rate = maximum.rows[0].median(throughput) / 2
 	}
 	t := &table{
 		title: "Latency",
@@ -125,8 +123,12 @@ func (b *bench) latency() error {
 		ratios: []ratio{{"p99 against tuned", p99, tunedName}, {"p50 against tuned", p50, tunedName}},
 	}
 	contenders := []contender{b.ours(oursName, singleRedis, nil), b.tunedReference(), b.limitador("Limitador", singleRedis)}
-	for _, c := range contenders {
-		b.addTrial(t, trial{contender: c, workload: w, rate: rate}, numbers.Sprintf("%.0f/s", rate), c.name)
+	if rate > 0 {
+		for _, c := range contenders {
+			b.addTrial(t, trial{contender: c, workload: w, rate: rate}, numbers.Sprintf("%.0f/s", rate), c.name)
+		}
+	} else {
+		fmt.Fprintln(b.progress, "Latency: no fixed rate is run without --rate or a run of envoyproxy/ratelimit to take it from")
 	}
 	for _, c := range contenders {
 		b.addTrial(t, trial{contender: c, workload: w, conns: 1, streams: 1}, "lone call", c.name)

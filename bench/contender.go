@@ -76,7 +76,7 @@ func (b *bench) ours(name string, store store, env testbed.Env) contender {
 const (
 	fallbackMetric     = "ratelimit_store_fallback_decisions_total"
 	callsToRedisMetric = "ratelimit_redis_calls_total"
-	reloadsMetric      = "ratelimit_reloads_total"
+	ruleLoadsMetric    = "ratelimit_service_config_load_success"
 )
 
 func metric(t testing.TB, s *testbed.Server, name string, labels ...string) float64 {

@@ -17,12 +17,11 @@ const (
 	manyRules = 100_000
 	// reloadRate leaves CPU to spare, so that a slow call is the reload's doing.
 	reloadRate = 5000
+	// reloadTime is the shortest run that a reload is sure to end in.
+	reloadTime = 4 * time.Second
 )
 
-var (
-	loadTime = column{"Seconds", "%.3f"}
-	peakRSS  = column{"Peak memory, MB", "%.0f"}
-)
+var loadTime = column{"Seconds", "%.3f"}
 
 // ruleSet has n rules for one key: one in twenty a wildcard, one in twenty a
 // network, and one for any value. Its 100,000 callers are the same for every n,
@@ -64,7 +63,7 @@ func (b *bench) rules() error {
 
 	loading := &table{
 		title: "Loading", about: "`envoy-rls validate`, from start to exit.",
-		labels: []string{"Rules"}, columns: []column{loadTime, peakRSS}, runs: 3,
+		labels: []string{"Rules"}, columns: []column{loadTime}, runs: 3,
 	}
 	for _, w := range []workload{few, ruleSet(manyRules / 10), many} {
 		loading.add(func(t testing.TB) reading {
@@ -95,21 +94,19 @@ func (b *bench) timeCommand(t testing.TB, args ...string) reading {
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v: %.500s", args[0], err, strings.TrimSpace(string(output)))
 	}
-	return reading{loadTime: time.Since(start).Seconds(), peakRSS: float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1e3}
+	return reading{loadTime: time.Since(start).Seconds()}
 }
 
 // measureReload times the calls of a run that starts with a SIGHUP.
 func (r *rig) measureReload() reading {
 	r.sendFor(r.bench.warmUp)
-	reloads := func() float64 { return metric(r.t, r.server.ours, reloadsMetric) }
-	before, first := reloads(), len(r.calls)
-	// The server ignores a signal if the rules are as they were.
+	// The server ignores the signal if the rules are as they were.
 	must(r.t, os.WriteFile(r.server.rulesPath, []byte(r.workload.ruleFile()+"  - key: added\n"), 0o600))
 	r.server.Signal(syscall.SIGHUP)
-	r.sendFor(r.bench.duration)
-	if reloads() == before {
-		r.t.Errorf("the reload did not end within the run")
+	calls := r.sendFor(max(r.bench.duration, reloadTime))
+	if metric(r.t, r.server.ours, ruleLoadsMetric) < 2 {
+		r.t.Errorf("the reload did not end within the run; raise --duration")
 	}
 	r.check()
-	return timing(r.calls[first:])
+	return timing(calls)
 }

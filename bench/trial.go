@@ -31,6 +31,8 @@ type trial struct {
 	conns, streams int
 	rate           float64
 	deadline       time.Duration
+	// countsRedisCalls is off unless needed, since it scrapes /metrics just before the run.
+	countsRedisCalls bool
 }
 
 // addTrial gives the table a row that measures the trial's speed, unless the
@@ -100,39 +102,48 @@ func (r *rig) sendFor(d time.Duration) []load.Call {
 // measureSpeed warms up, measures and checks.
 func (r *rig) measureSpeed() reading {
 	r.sendFor(r.bench.warmUp)
-	before := r.usage()
+	// Asking for the count costs the server CPU, so it is done outside the CPU readings.
+	toRedis := r.callsToRedis()
+	before := r.cpu()
 	saveProfile := r.startProfile()
 	calls := r.sendFor(r.bench.duration)
-	after := r.usage()
+	after := r.cpu()
 	saveProfile()
-	r.check()
 	if len(calls) == 0 {
 		r.t.Fatal("the run was too short for one call")
 	}
 	result := timing(calls)
 	for column := range after {
-		result[column] = (after[column] - before[column]) / float64(len(calls))
+		result[column] = 1e6 * (after[column] - before[column]) / float64(len(calls))
 	}
+	if r.countsRedisCalls {
+		result[redisShare] = 100 * (r.callsToRedis() - toRedis) / float64(len(calls))
+	}
+	r.check()
 	return result
 }
 
-// usage returns the running totals of the columns that are reported per call.
-func (r *rig) usage() reading {
-	const microseconds, percent = 1e6, 100
-	usage := reading{}
+func (r *rig) callsToRedis() float64 {
+	if !r.countsRedisCalls {
+		return 0
+	}
+	return r.server.callsToRedis(r.backend.info(r.t))
+}
+
+// cpu returns the CPU seconds that the server and Redis have used so far.
+func (r *rig) cpu() reading {
+	seconds := reading{}
 	if r.server != nil {
 		process, err := procfs.NewProc(r.server.PID())
 		must(r.t, err)
 		stat, err := process.Stat()
 		must(r.t, err)
-		usage[serverCPU] = stat.CPUTime() * microseconds
+		seconds[serverCPU] = stat.CPUTime()
 	}
 	if r.contender.store != inProcess {
-		info := r.backend.info(r.t)
-		usage[redisCPU] = info.cpuSeconds() * microseconds
-		usage[redisShare] = r.server.callsToRedis(info) * percent
+		seconds[redisCPU] = r.backend.info(r.t).cpuSeconds()
 	}
-	return usage
+	return seconds
 }
 
 // startProfile has envoy-rls profile itself, if --profile asks for that. The
