@@ -1,55 +1,103 @@
 package settings
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/viper"
+	"go.yaml.in/yaml/v3"
 )
 
-// quotation matches where a YAML error quotes the file, which may hold secrets.
-var quotation = regexp.MustCompile("(?s) ['`].*['`]")
+// A settingsFile gathers a file's values, as text under their variables' names.
+//
+// It reads YAML nodes because viper's decoder would lose line numbers, merge
+// keys that differ in case, and turn the password 007 into 7.
+type settingsFile struct {
+	*draft
+	path  string
+	byKey map[string]setting
+	texts map[string]any
+}
 
-// readFile checks the settings file's keys and gives v its values, as text
-// under their variables' names.
+// readFile checks the settings file's keys and makes it v's lowest layer.
 func (d *draft) readFile(v *viper.Viper, path string) {
-	file := viper.New()
-	file.SetConfigFile(path)
-	file.SetConfigType("yaml")
-	if err := file.ReadInConfig(); err != nil {
-		if _, ok := errors.AsType[viper.ConfigParseError](err); ok {
-			d.fail("settings file %s: %s", path, strings.Join(strings.Fields(quotation.ReplaceAllString(errors.Unwrap(err).Error(), "")), " "))
-		} else {
-			d.fail("settings file: %w", err)
-		}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		d.fail("settings file: %w", err)
 		return
 	}
+	root, err := parseYAML(data)
+	if err != nil {
+		d.fail("%s: %w", path, err)
+		return
+	}
+	f := settingsFile{draft: d, path: path, byKey: d.fileKeys(), texts: map[string]any{}}
+	f.walk(root, "")
+	_ = v.MergeConfigMap(f.texts) // never fails
+}
 
-	byKey := d.fileKeys()
-	texts := map[string]any{}
-	for _, key := range slices.Sorted(slices.Values(file.AllKeys())) {
-		source := key + " in " + path
-		s, known := byKey[normalKey(key)]
-		if !known {
-			d.fail("%s: %s", source, whyUnknown(key, byKey))
-			continue
+// quotation matches where a YAML error quotes the file, which may hold secrets.
+var quotation = regexp.MustCompile(`(?s) '.{2,}'`)
+
+// parseYAML returns the file's one mapping, which is empty if the file is.
+func parseYAML(data []byte) (*yaml.Node, error) {
+	root := new(yaml.Node)
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return root, nil
+		} else if err != nil {
+			return nil, errors.New(quotation.ReplaceAllString(err.Error(), ""))
 		}
-		text, err := fileText(file.Get(key), s.value.isText)
-		switch {
-		case err != nil:
-			d.fail("%s: %w", source, err)
-		case d.given(s.variable):
-			d.fail("%s: the same setting as %s", source, d.name(s.variable))
+		switch node := document.Content[0]; {
+		case isNull(node):
+		case node.Kind != yaml.MappingNode:
+			return nil, fmt.Errorf(`line %d: want lines of "name: value"`, node.Line)
+		case root.Kind != 0:
+			return nil, fmt.Errorf("line %d: more than one YAML document", node.Line)
 		default:
-			texts[s.variable], d.sources[s.variable] = text, source
+			root = node
 		}
 	}
-	_ = v.MergeConfigMap(texts) // never fails
+}
+
+func (f settingsFile) walk(mapping *yaml.Node, prefix string) {
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		key, node := prefix+pair[0].Value, pair[1]
+		source := fmt.Sprintf("%s:%d: %s", f.path, pair[0].Line, key)
+		s, known := f.byKey[normalKey(key)]
+		text, isText := nodeText(node)
+		switch {
+		case (node.Kind == yaml.MappingNode || isNull(node)) && f.isGroup(key):
+			f.walk(node, key+".")
+		case !known:
+			f.fail("%s: no such setting%s", source, suggestion(normalKey(key), slices.Sorted(maps.Keys(f.byKey))))
+		case !isText:
+			f.fail("%s: want text, as its variable would hold it, in quotes", source)
+		case f.given(s.variable):
+			f.fail("%s: already set at %s", source, f.name(s.variable))
+		default:
+			f.texts[s.variable], f.sources[s.variable] = text, source
+		}
+	}
+}
+
+// isGroup reports whether settings can be nested under key.
+func (f settingsFile) isGroup(key string) bool {
+	for name := range f.byKey {
+		if strings.HasPrefix(name, normalKey(key)+"_") {
+			return true
+		}
+	}
+	return false
 }
 
 // fileKeys returns the settings by each key that names them in a file: the
@@ -71,38 +119,26 @@ var keySeparators = strings.NewReplacer("-", "_", ".", "_")
 // normalKey makes one key of REDIS_URL, redis-url, and url nested under redis.
 func normalKey(key string) string { return keySeparators.Replace(strings.ToLower(key)) }
 
-func whyUnknown(key string, byKey map[string]setting) string {
-	why := "no such setting" + suggestion(normalKey(key), slices.Sorted(maps.Keys(byKey)))
-	parent := key[:max(0, strings.LastIndex(key, "."))]
-	if _, isSetting := byKey[normalKey(parent)]; isSetting {
-		// Viper would lower the case of a mapping's keys.
-		why += "; " + parent + " takes one line of text, as its variable does"
+// nodeText returns a scalar, or a list of scalars, as it would be typed in a variable.
+func nodeText(node *yaml.Node) (string, bool) {
+	scalars := []*yaml.Node{node}
+	if node.Kind == yaml.SequenceNode {
+		scalars = node.Content
 	}
-	return why
+	var texts []string
+	for _, scalar := range scalars {
+		if scalar.Kind == yaml.AliasNode {
+			scalar = scalar.Alias
+		}
+		// YAML takes an unquoted value that starts with ! or & for a tag or an anchor.
+		if scalar.Kind != yaml.ScalarNode || scalar.Style&yaml.TaggedStyle != 0 || scalar.Anchor != "" && isNull(scalar) {
+			return "", false
+		}
+		if !isNull(scalar) {
+			texts = append(texts, scalar.Value)
+		}
+	}
+	return strings.Join(texts, ","), true
 }
 
-// fileText returns a YAML value as it would be typed in a variable.
-func fileText(raw any, isText bool) (string, error) {
-	switch raw := raw.(type) {
-	case nil:
-		return "", nil
-	case string:
-		return raw, nil
-	case []any:
-		texts := make([]string, len(raw))
-		for i, item := range raw {
-			var ok bool
-			if texts[i], ok = item.(string); !ok {
-				return "", errors.New("put each item in quotes")
-			}
-		}
-		return strings.Join(texts, ","), nil
-	}
-	if isText {
-		return "", errors.New("put the value in quotes; YAML does not read it as text")
-	}
-	if f, ok := raw.(float64); ok {
-		return strconv.FormatFloat(f, 'f', -1, 64), nil
-	}
-	return fmt.Sprint(raw), nil
-}
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -190,7 +191,12 @@ func (d *draft) noteUnknownVariables() {
 // suggestion returns a remark that offers the known word nearest to word, if one is near.
 func suggestion(word string, known []string) string {
 	distance := func(candidate string) int { return levenshtein.ComputeDistance(word, candidate) }
-	nearest := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })
+	// Two swapped letters count as two edits, so ties go to the word with the same letters.
+	letters := func(s string) string { return string(slices.Sorted(slices.Values([]rune(s)))) }
+	unordered := func(candidate string) int { return levenshtein.ComputeDistance(letters(word), letters(candidate)) }
+	nearest := slices.MinFunc(known, func(a, b string) int {
+		return cmp.Or(distance(a)-distance(b), unordered(a)-unordered(b))
+	})
 	if distance(nearest) > max(2, len(word)/3) {
 		return ""
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -56,12 +57,15 @@ func (d *draft) resolveRedis() {
 	case err == nil:
 		d.resolveRedisCredentials()
 		d.resolveRedisTLS(secure)
-	case strings.ContainsAny(address, "@?=") || strings.Contains(address, "//"): // It may hold a password.
-		d.fail("%s: %w", d.name("REDIS_URL"), err)
-	default:
+	case plainAddresses.MatchString(address):
 		d.fail("%s is %q: %w", d.name("REDIS_URL"), address, err)
+	default:
+		d.fail("%s: %w", d.name("REDIS_URL"), err)
 	}
 }
+
+// plainAddresses matches hosts, ports and paths: text with no place for a password.
+var plainAddresses = regexp.MustCompile(`^([\w./ -]*(:\d+)?(,|$))*$`)
 
 // refuseHalfARedis stops a server that was plainly meant to share its counters
 // from counting alone. envoyproxy/ratelimit has a default address; we have none.

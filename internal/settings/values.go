@@ -22,7 +22,6 @@ import (
 type value struct {
 	set    func(string) error
 	isBool bool
-	isText bool // a settings file must give a string: YAML reads 007 as 7
 	secret bool
 }
 
@@ -39,9 +38,7 @@ func parsed[T any](p *T, parse func(string) (T, error)) value {
 
 // checked stores text that is valid.
 func checked(p *string, valid func(string) bool, want string) value {
-	v := parsed(p, func(s string) (string, error) { return s, require(valid(s), want) })
-	v.isText = true
-	return v
+	return parsed(p, func(s string) (string, error) { return s, require(valid(s), want) })
 }
 
 func require(ok bool, want string) error {
@@ -55,7 +52,7 @@ func text(p *string) value { return checked(p, func(string) bool { return true }
 
 // secret keeps the text whole: space may be part of a password.
 func secret(p *Secret) value {
-	return value{isText: true, secret: true, set: func(s string) error { *p = Secret(s); return nil }}
+	return value{secret: true, set: func(s string) error { *p = Secret(s); return nil }}
 }
 
 func boolean(p *bool) value {
