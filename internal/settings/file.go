@@ -28,7 +28,7 @@ type settingsFile struct {
 
 // readFile checks the settings file's keys and makes it v's lowest layer.
 func (d *draft) readFile(v *viper.Viper, path string) {
-	data, err := os.ReadFile(path)
+	data, err := os.ReadFile(path) //nolint:gosec // The operator names the file.
 	if err != nil {
 		d.fail("settings file: %w", err)
 		return

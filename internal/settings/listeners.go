@@ -59,7 +59,7 @@ func (d *draft) needs(variable, other string) {
 }
 
 func (d *draft) resolveAdmin() {
-	const token, tokenFile = "RLS_ADMIN_TOKEN", "RLS_ADMIN_TOKEN_FILE"
+	const token, tokenFile = "RLS_ADMIN_TOKEN", "RLS_ADMIN_TOKEN_FILE" //nolint:gosec // Names, not credentials.
 	switch {
 	case d.given(token) && d.given(tokenFile):
 		d.fail("%s and %s are both set: unset one", d.name(token), d.name(tokenFile))
