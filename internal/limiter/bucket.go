@@ -71,12 +71,14 @@ func (u *BucketUsage) amend(b Bounds, now Instant, amount float64, origin Origin
 	drained := b.drained(origin.At, now)
 	// Of a charge to give back, only what the refill cannot have paid yet is still there.
 	unpaid := max(origin.Level-drained, 0)
+	level := u.Level
 	switch {
 	case amount > 0:
-		u.admit(b, now, max(amount-drained, 0))
-	case b.Algorithm == LeakyBucket && u.Level > unpaid:
+		level += max(amount-drained, 0)
+	case b.Algorithm == LeakyBucket && level > unpaid:
 		// Later slots are taken; moving the queue up would hand one out twice.
 	default:
-		u.set(b, max(u.Level-min(-amount, unpaid), 0), u.Owed)
+		level = max(level-min(-amount, unpaid), 0)
 	}
+	u.set(b, level, u.Owed)
 }

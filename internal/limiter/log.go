@@ -25,11 +25,13 @@ type LogEntry struct {
 // to the next 65,536th of the window.
 const maxLogEntries = 1 << 16
 
-func (b *Bounds) logGrain() Instant {
+// dated returns the time at which a log enters a hit.
+func (b *Bounds) dated(at Instant) Instant {
 	if b.Rate <= maxLogEntries {
-		return 1
+		return at
 	}
-	return b.window()/maxLogEntries + 1
+	grain := b.window()/maxLogEntries + 1
+	return (at + grain - 1) / grain * grain
 }
 
 // through returns how many older entries are not after the instant, and the
@@ -49,8 +51,7 @@ func (g *LogUsage) empty() bool { return g.Newest.Total <= g.Base }
 
 // append records hits at the given instant, or with the newest entry if that is later.
 func (g *LogUsage) append(b Bounds, at Instant, amount float64) {
-	grain := b.logGrain()
-	at = (at + grain - 1) / grain * grain
+	at = b.dated(at)
 	if at > g.Newest.At && !g.empty() {
 		g.Older = append(g.Older, g.Newest)
 		// With a whole limit's worth of entries after them, the two oldest decide
@@ -86,7 +87,7 @@ func (c *logCounter) advance(b Bounds, now Instant) bool {
 	}
 	steppedBack := g.Newest.At > now+b.window()
 	if steppedBack {
-		g.Older, g.Newest.At = nil, now
+		g.Older, g.Newest.At = nil, b.dated(now)
 	}
 	return c.Window.Owed.advance(b, now) || steppedBack
 }

@@ -79,8 +79,12 @@ local function slidingLog(limit)
     return storedLogs[key]
   end
 
+  local function dated(at)
+    return at + -at % grain
+  end
+
   local function append(log, at, amount)
-    log.at, log.total = max(log.at, at + -at % grain), log.total + amount
+    log.at, log.total = max(log.at, dated(at)), log.total + amount
   end
 
   local function truncate(log, total)
@@ -111,7 +115,7 @@ local function slidingLog(limit)
     local log = { stored = old.stored, kept = old.kept, total = old.total, at = old.at }
     local changed = log.at > now + width
     if changed then -- the clock stepped far back
-      log.kept, log.at = log.stored.base, now
+      log.kept, log.at = log.stored.base, dated(now)
     end
     if action == REFUND then
       truncate(log, log.total - amount)

@@ -41,7 +41,7 @@ local function tallies(limit, ceiling)
 
   local function add(hits, first, last, amount, tick)
     local sum = hits + amount
-    if sum > ceiling then
+    if sum > ceiling and amount > 0 then
       sum = max(hits, ceiling)
     end
     if sum <= 0 then

@@ -1,0 +1,115 @@
+package decision
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/envoy-rls/envoy-rls/internal/memory"
+)
+
+// shaping runs a test on a fake clock, against 10 a second with up to a second's delay.
+func shaping(t *testing.T, o Options, test func(*fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		o.Store = memory.New(memory.Options{})
+		test(serve(t, o, "{key: k, rate_limit: {unit: second, requests_per_unit: 10, algorithm: leaky_bucket, max_delay: 1s}}"))
+	})
+}
+
+// burst makes n calls at once, and returns when those that passed were answered.
+func (f *fixture) burst(ctx context.Context, n int) (passed []time.Duration, refusedLate int) {
+	var mu sync.Mutex
+	var calls sync.WaitGroup
+	start := time.Now()
+	for range n {
+		calls.Go(func() {
+			var resp Response
+			err := f.Decide(ctx, &Request{"d", []Descriptor{hit("k=")}}, &resp)
+			mu.Lock()
+			defer mu.Unlock()
+			switch took := time.Since(start); {
+			case err == nil && !resp.Refused:
+				passed = append(passed, took)
+			case took > 0:
+				refusedLate++
+			}
+		})
+		synctest.Wait()
+	}
+	calls.Wait()
+	slices.Sort(passed)
+	return passed, refusedLate
+}
+
+func (f *fixture) expectSlots(ctx context.Context, n, want int) {
+	f.t.Helper()
+	passed, refusedLate := f.burst(ctx, n)
+	equal(f.t, "calls passed", len(passed), want)
+	equal(f.t, "calls refused after a wait", refusedLate, 0)
+	for i, at := range passed {
+		if late := at - time.Duration(i)*100*time.Millisecond; late < 0 || late > time.Millisecond {
+			f.t.Errorf("call %d was answered after %v", i+1, at)
+		}
+	}
+}
+
+func TestABurstIsSpreadOverItsSlots(t *testing.T) {
+	shaping(t, Options{}, func(f *fixture) { f.expectSlots(f.t.Context(), 30, 11) })
+}
+
+func TestNoCallIsHeldPastItsDeadline(t *testing.T) {
+	shaping(t, Options{}, func(f *fixture) {
+		ctx, cancel := context.WithTimeout(f.t.Context(), 300*time.Millisecond)
+		defer cancel()
+		f.expectSlots(ctx, 30, 3)
+	})
+}
+
+func TestHeldCallsAreCapped(t *testing.T) {
+	shaping(t, Options{MaxHeld: 4}, func(f *fixture) {
+		for range 2 {
+			f.expectSlots(f.t.Context(), 30, 1+4)
+			time.Sleep(time.Second)
+		}
+	})
+}
+
+func TestAStaleCallTakesNoSlot(t *testing.T) {
+	shaping(t, Options{}, func(f *fixture) {
+		gone, cancel := context.WithCancel(f.t.Context())
+		cancel()
+		f.expectSlots(gone, 5, 0)
+		f.expectSlots(f.t.Context(), 30, 11)
+	})
+}
+
+func TestACancelledCallIsDropped(t *testing.T) {
+	shaping(t, Options{}, func(f *fixture) {
+		f.call(costing(9, hit("k=")))
+		ctx, cancel := context.WithCancel(f.t.Context())
+		time.AfterFunc(time.Millisecond, cancel)
+		err := f.Decide(ctx, &Request{"d", []Descriptor{hit("k=")}}, new(Response))
+		equal(f.t, "cancelled", errors.Is(err, context.Canceled), true)
+		equal(f.t, "held calls", f.metric("ratelimit_held_calls"), 0)
+	})
+}
+
+func TestCallsStillHeldAtShutdownAreRefused(t *testing.T) {
+	shaping(t, Options{}, func(f *fixture) {
+		time.AfterFunc(250*time.Millisecond, f.StopHolding)
+		passed, refusedLate := f.burst(f.t.Context(), 11)
+		equal(f.t, "calls passed", len(passed), 3)
+		equal(f.t, "calls refused at shutdown", refusedLate, 8)
+	})
+}
+
+func TestShadowModeHoldsNothing(t *testing.T) {
+	shaping(t, Options{ShadowMode: true}, func(f *fixture) {
+		passed, _ := f.burst(f.t.Context(), 30)
+		equal(f.t, "the last answer's delay", passed[29], 0)
+	})
+}

@@ -1,0 +1,291 @@
+package decision
+
+import (
+	"errors"
+	"log/slog"
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/envoy-rls/envoy-rls/internal/descriptors"
+	"github.com/envoy-rls/envoy-rls/internal/limiter/storetest"
+	"github.com/envoy-rls/envoy-rls/internal/memory"
+)
+
+// A fixture is a service on the in-process store, with a clock that tests move.
+type fixture struct {
+	*Service
+	t       *testing.T
+	now     time.Time
+	metrics *prometheus.Registry
+}
+
+// serve returns a service for the domain "d", whose descriptors are given one to a line.
+func serve(t *testing.T, o Options, rules ...string) *fixture {
+	f := &fixture{t: t, now: storetest.Start, metrics: prometheus.NewPedanticRegistry()}
+	if o.Store == nil {
+		o.Store = memory.New(memory.Options{Clock: func() time.Time { return f.now }})
+	}
+	o.Log, o.Registerer = slog.New(slog.DiscardHandler), f.metrics
+	f.Service = New(o)
+	f.load(rules...)
+	return f
+}
+
+func (f *fixture) load(lines ...string) {
+	f.t.Helper()
+	rules, err := descriptors.Parse("rules.yaml", []byte("domain: d\ndescriptors:\n- "+strings.Join(lines, "\n- ")), descriptors.Options{})
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	f.SetRules(rules)
+}
+
+// hit returns a descriptor of cost 1 from "key=value,key=value".
+func hit(text string) Descriptor {
+	d := Descriptor{Cost: 1}
+	for entry := range strings.SplitSeq(text, ",") {
+		key, value, _ := strings.Cut(entry, "=")
+		d.Entries = append(d.Entries, descriptors.Entry{Key: key, Value: value})
+	}
+	return d
+}
+
+func costing(cost uint64, d Descriptor) Descriptor {
+	d.Cost = cost
+	return d
+}
+
+func perMinute(requests uint32, d Descriptor) Descriptor {
+	d.Override = &Override{Requests: requests, Unit: 2}
+	return d
+}
+
+func (f *fixture) call(ds ...Descriptor) Response {
+	f.t.Helper()
+	var resp Response
+	if err := f.Decide(f.t.Context(), &Request{Domain: "d", Descriptors: ds}, &resp); err != nil {
+		f.t.Fatal(err)
+	}
+	return resp
+}
+
+// expect makes the same call n times, of which want must pass.
+func (f *fixture) expect(want, n int, ds ...Descriptor) {
+	f.t.Helper()
+	passed := 0
+	for range n {
+		if !f.call(ds...).Refused {
+			passed++
+		}
+	}
+	equal(f.t, "calls passed", passed, want)
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: %v; want %v", what, got, want)
+	}
+}
+
+// https://github.com/envoyproxy/ratelimit/issues/185
+func TestAReloadKeepsUsage(t *testing.T) {
+	f := serve(t, Options{}, "{key: user, rate_limit: {name: old, unit: hour, requests_per_unit: 10}}")
+	f.expect(10, 50, hit("user=a"))
+	f.load("{key: other}", "{key: user, value: a, rate_limit: {name: new, unit: minute, unit_multiplier: 60, requests_per_unit: 20}}")
+	f.expect(10, 50, hit("user=a"))
+	f.load("{key: user, rate_limit: {unit: hour, requests_per_unit: 3}}")
+	equal(t, "remaining under a lowered limit", f.call(costing(0, hit("user=a"))).Statuses[0].Remaining, 0)
+}
+
+// https://github.com/envoyproxy/ratelimit/issues/262
+func TestSeveralLimitsReportTheBindingOne(t *testing.T) {
+	f := serve(t, Options{}, `{key: account, rate_limits: [
+		{name: burst, unit: second, requests_per_unit: 10}, {name: daily, unit: day, requests_per_unit: 250}]}`)
+	for range 24 {
+		f.expect(10, 11, hit("account=a"))
+		equal(t, "refused by", f.call(hit("account=a")).RefusedBy, "burst")
+		f.now = f.now.Add(time.Second)
+	}
+	f.expect(5, 5, hit("account=a"))
+	f.now = f.now.Add(time.Second)
+	equal(t, "the binding limit with 4 left today", f.call(hit("account=a")).Statuses[0].Name, "daily")
+	f.expect(4, 9, hit("account=a"))
+
+	resp := f.call(hit("account=a"))
+	equal(t, "statuses", len(resp.Statuses), 1)
+	equal(t, "refused by", resp.RefusedBy, "daily")
+	equal(t, "retry after", resp.RetryAfter, 23*time.Hour-25*time.Second)
+}
+
+func TestRetryAfterCoversTheWholeCall(t *testing.T) {
+	f := serve(t, Options{},
+		"{key: short, rate_limit: {unit: second, requests_per_unit: 1}}",
+		"{key: long, rate_limit: {unit: minute, requests_per_unit: 2, charge: always}}",
+		"{key: q1, quota_mode: true, rate_limit: {unit: minute, requests_per_unit: 1}}",
+		"{key: q2, quota_mode: true, rate_limit: {unit: hour, requests_per_unit: 1}}")
+	for by, call := range map[string][]Descriptor{"short": {hit("short="), hit("long=")}, "q1": {hit("q2="), hit("q1=")}} {
+		f.expect(1, 1, call...)
+		resp := f.call(call...)
+		equal(t, "refused by", resp.RefusedBy, by)
+		equal(t, "retry after", resp.RetryAfter, time.Minute)
+		f.now = f.now.Add(resp.RetryAfter)
+		f.expect(1, 1, call...)
+	}
+}
+
+func TestWhatIsNotLimited(t *testing.T) {
+	f := serve(t, Options{},
+		"{key: ip, rate_limit: {unit: minute, requests_per_unit: 1}}",
+		"{key: ip, cidr: 10.0.0.0/8, rate_limit: {unlimited: true}}")
+	f.expect(1, 3, hit("ip=192.0.2.1"))
+	resp := f.call(hit("ip=10.1.2.3"), hit("ip=192.0.2.1,path=/"), Descriptor{Cost: 1})
+	equal(t, "refused", resp.Refused, false)
+	equal(t, "remaining when unlimited", resp.Statuses[0].Remaining, math.MaxUint32)
+	equal(t, "status when too deep", resp.Statuses[1], Status{})
+	equal(t, "status without entries", resp.Statuses[2], Status{})
+}
+
+func TestAnyValueIsACallerOfItsOwn(t *testing.T) {
+	f := serve(t, Options{}, "{key: user, rate_limit: {unit: minute, requests_per_unit: 1}, descriptors: [{key: path, rate_limit: {unit: minute, requests_per_unit: 1}}]}")
+	long := strings.Repeat("x", 60<<10)
+	for _, caller := range []string{"user=", "user=\xff", "user=\xfe", "user=" + long, "user=" + long + "y", "user=x_path_y", "user=x,path=y"} {
+		f.expect(1, 2, hit(caller))
+	}
+}
+
+// https://github.com/envoyproxy/ratelimit/issues/317
+func TestAWildcardCountsEachValueUnlessShared(t *testing.T) {
+	f := serve(t, Options{},
+		`{key: each, value: "/api/*", rate_limit: {unit: minute, requests_per_unit: 2}}`,
+		`{key: all, value: "/api/*", share_threshold: true, rate_limit: {unit: minute, requests_per_unit: 2}}`,
+		`{key: all, value: /api/exact, rate_limit: {unit: minute, requests_per_unit: 3}}`)
+	f.expect(2, 3, hit("each=/api/a"))
+	f.expect(2, 3, hit("each=/api/b"))
+	f.expect(2, 3, hit("all=/api/a"))
+	f.expect(0, 3, hit("all=/api/b"))
+	f.expect(3, 4, hit("all=/api/exact"))
+}
+
+func TestReplacesDropsTheNamedLimit(t *testing.T) {
+	f := serve(t, Options{},
+		"{key: any, rate_limits: [{name: low, unit: minute, requests_per_unit: 1}, {unit: hour, requests_per_unit: 5}]}",
+		"{key: vip, rate_limit: {unlimited: true, replaces: [{name: low}]}}")
+	f.expect(3, 3, hit("any="), hit("vip="))
+	f.expect(1, 3, hit("any="))
+	f.expect(1, 3, hit("any="), hit("vip="))
+}
+
+// https://github.com/envoyproxy/ratelimit/issues/1077
+func TestAnOverrideBeatsTheRules(t *testing.T) {
+	f := serve(t, Options{}, "{key: user, rate_limit: {unlimited: true}}")
+	f.expect(2, 5, perMinute(2, hit("user=a")))
+	f.expect(8, 9, perMinute(10, hit("user=a")))
+
+	halfHour := hit("other=a")
+	halfHour.Override = &Override{Requests: 1, Unit: 2, Multiplier: 30}
+	f.call(halfHour)
+	equal(t, "retry after", f.call(halfHour).RetryAfter, 30*time.Minute)
+}
+
+// https://github.com/envoyproxy/ai-gateway/issues/2460
+func TestQuotaMode(t *testing.T) {
+	rules := []string{
+		"{key: spent, quota_mode: true, rate_limit: {unit: minute, requests_per_unit: 0}}",
+		"{key: spare, quota_mode: true, rate_limit: {unit: minute, requests_per_unit: 3}}",
+		"{key: trial, quota_mode: true, shadow_mode: true, rate_limit: {unit: minute, requests_per_unit: 0}}",
+		"{key: closed, rate_limit: {unit: minute, requests_per_unit: 0}}",
+	}
+	f := serve(t, Options{}, rules...)
+	equal(t, "refused by", f.call(hit("spent="), hit("spare="), hit("closed=")).RefusedBy, "closed")
+	resp := f.call(hit("spent="), hit("spare="))
+	equal(t, "refused with one quota left", resp.Refused, false)
+	equal(t, "the spent quota is over", resp.Statuses[0].Over, true)
+	f.expect(2, 5, hit("spent="), hit("spare="))
+	f.expect(2, 2, hit("spent="), hit("trial="))
+
+	f = serve(t, Options{QuotaMode: true}, rules...)
+	f.expect(3, 5, hit("closed="), hit("spare="), hit("unmatched="))
+}
+
+func TestGlobalShadowModeRefusesNothing(t *testing.T) {
+	f := serve(t, Options{ShadowMode: true}, "{key: user, rate_limit: {unit: minute, requests_per_unit: 1}}")
+	f.expect(3, 3, hit("user=a"))
+	equal(t, "the status is over", f.call(hit("user=a")).Statuses[0].Over, true)
+	equal(t, "calls let through", f.metric("ratelimit_service_global_shadow_mode"), 3)
+}
+
+func TestAMalformedCallChargesNothing(t *testing.T) {
+	f := serve(t, Options{}, "{key: user, rate_limit: {unit: minute, requests_per_unit: 1}}")
+	with := func(o Override) Request { return Request{"d", []Descriptor{hit("user=a"), {Override: &o}}} }
+	for cause, req := range map[string]Request{
+		"domain is empty":        {"", []Descriptor{hit("user=a")}},
+		"no descriptors":         {"d", nil},
+		"more than 512":          {"d", append(make([]Descriptor, MaxDescriptors), hit("user=a"))},
+		"no known unit (got 0)":  with(Override{Requests: 1}),
+		"no known unit (got -1)": with(Override{Unit: -1}),
+		"no known unit (got 8)":  with(Override{Unit: 8}),
+		"ten years":              with(Override{Unit: 6, Multiplier: math.MaxUint32}),
+	} {
+		if err := f.Decide(t.Context(), &req, new(Response)); !errors.Is(err, ErrMalformed) || !strings.Contains(err.Error(), cause) {
+			t.Errorf("the error is %v; want one with %q", err, cause)
+		}
+	}
+	f.expect(1, 1, hit("user=a"))
+}
+
+func TestAHugeCostDoesNotWrapAround(t *testing.T) {
+	f := serve(t, Options{}, "{key: user, rate_limit: {unit: minute, requests_per_unit: 5, charge: always}}")
+	f.expect(0, 3, costing(math.MaxUint64, hit("user=a")))
+	f.expect(0, 1, hit("user=a"))
+}
+
+type capacities map[string]float64
+
+func (c capacities) Capacity(service string) (float64, bool) {
+	capacity, known := c[service]
+	return capacity, known
+}
+
+func TestACapacityLimitFollowsTheService(t *testing.T) {
+	live := capacities{}
+	f := serve(t, Options{Capacities: live}, "{key: backend, rate_limit: {capacity_of: orders, share: 0.9}}")
+	inASecond := func() (passed int) {
+		for range 2000 {
+			f.now = f.now.Add(500 * time.Microsecond)
+			if !f.call(hit("backend=")).Refused {
+				passed++
+			}
+		}
+		return passed
+	}
+	equal(t, "passed while the capacity is unknown", inASecond(), 2000)
+	live["orders"] = 1000
+	equal(t, "passed in the first second, burst included", inASecond(), 944)
+	live["orders"] = 500
+	inASecond()
+	equal(t, "passed at half the capacity", inASecond(), 450)
+	live["orders"] = 0
+	equal(t, "passed with no instance", inASecond(), 0)
+}
+
+func TestUsageAndReset(t *testing.T) {
+	f := serve(t, Options{}, "{key: user, rate_limits: [{unit: minute, requests_per_unit: 5}, {unit: day, requests_per_unit: 50}]}")
+	f.expect(5, 6, hit("user=a"))
+	usage, err := f.Usage(t.Context(), "d", hit("user=a").Entries, nil)
+	if err != nil || usage[0].Remaining != 0 || usage[0].Wait != time.Minute || usage[1].Remaining != 45 {
+		t.Fatalf("usage: %+v, %v", usage, err)
+	}
+	usage, err = f.Reset(t.Context(), "d", hit("user=a").Entries, nil)
+	if err != nil || usage[0].Remaining != 5 || usage[1].Remaining != 50 {
+		t.Fatalf("after a reset: %+v, %v", usage, err)
+	}
+	equal(t, "hits counted", f.metric("ratelimit_service_rate_limit_total_hits"), 6)
+	if _, err := f.Usage(t.Context(), "d", hit("other=a").Entries, nil); !errors.Is(err, ErrNotCounted) {
+		t.Errorf("usage of an unmatched descriptor: %v", err)
+	}
+}

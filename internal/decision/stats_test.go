@@ -1,0 +1,124 @@
+package decision
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	dto "github.com/prometheus/client_model/go"
+)
+
+const perRule = "ratelimit_service_rate_limit_"
+
+// series returns a metric's series that have all the labels, each written name=value.
+func (f *fixture) series(name string, labels ...string) (found []*dto.Metric) {
+	f.t.Helper()
+	families, err := f.metrics.Gather()
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			matching := 0
+			for _, l := range m.GetLabel() {
+				if slices.Contains(labels, l.GetName()+"="+l.GetValue()) {
+					matching++
+				}
+			}
+			if family.GetName() == name && matching == len(labels) {
+				found = append(found, m)
+			}
+		}
+	}
+	return found
+}
+
+func (f *fixture) metric(name string, labels ...string) (sum float64) {
+	f.t.Helper()
+	for _, m := range f.series(name, labels...) {
+		sum += m.GetCounter().GetValue() + m.GetGauge().GetValue()
+	}
+	return sum
+}
+
+// https://github.com/envoyproxy/ratelimit/issues/808
+func TestOnlyChargedHitsCountAsWithinTheLimit(t *testing.T) {
+	f := serve(t, Options{},
+		"{key: group, rate_limit: {name: team, unit: minute, requests_per_unit: 10}}",
+		"{key: route, rate_limit: {name: search, unit: minute, requests_per_unit: 3}}",
+		"{key: free, rate_limit: {unlimited: true}}")
+	f.expect(3, 5, hit("group=a"), hit("route=a"), hit("free=a"))
+	for rule, want := range map[string][statCount]float64{
+		"team":   {TotalHits: 5, WithinLimit: 3, RefusedElsewhere: 2},
+		"search": {TotalHits: 5, WithinLimit: 3, NearLimit: 1, OverLimit: 2},
+		"free":   {TotalHits: 5, WithinLimit: 5},
+	} {
+		for stat, hits := range want {
+			equal(t, rule+" "+Stat(stat).String(), f.metric(perRule+Stat(stat).String(), "domain=d", "rule="+rule), hits)
+		}
+	}
+}
+
+// https://github.com/envoyproxy/ratelimit/issues/423
+func TestAShadowRuleCountsWhatItWouldRefuse(t *testing.T) {
+	f := serve(t, Options{}, "{key: user, shadow_mode: true, rate_limit: {unit: minute, requests_per_unit: 5}}")
+	f.expect(20, 20, hit("user=a"))
+	equal(t, "shadowed hits", f.metric(perRule+"shadow_mode"), 15)
+	equal(t, "the status is over", f.call(hit("user=a")).Statuses[0].Over, false)
+}
+
+// https://github.com/envoyproxy/ratelimit/issues/285
+func TestLabelsHoldRequestValuesOnlyWhereAsked(t *testing.T) {
+	const limit = "rate_limit: {unit: minute, requests_per_unit: 5}"
+	f := serve(t, Options{},
+		"{key: net, value: 10.0.0.0/8, descriptors: [{key: path, value_to_metric: true, descriptors: [{key: token, "+limit+"}]}]}",
+		"{key: user, detailed_metric: true, "+limit+"}",
+		"{key: token, "+limit+"}")
+	f.call(hit("net=10.0.0.0/8,path=/a.b,token=secret"), hit("user=\xff\n"), hit("token=secret"))
+	equal(t, "nested", f.metric(perRule+"total_hits", "key1=net_10.0.0.0/8", "key2=path_/a.b"), 1)
+	equal(t, "detailed", f.metric(perRule+"total_hits", "key1=user_\uFFFD\n"), 1)
+	equal(t, "plain", f.metric(perRule+"total_hits", "key1=token", "key2="), 1)
+	for _, c := range f.Counts() {
+		if strings.Contains(strings.Join(c.Segments, ""), "secret") {
+			t.Errorf("a token is in %q", c.Segments)
+		}
+	}
+}
+
+// https://github.com/envoyproxy/ratelimit/issues/275
+func TestRequestsCannotMultiplySeries(t *testing.T) {
+	f := serve(t, Options{}, "{key: user, detailed_metric: true, rate_limit: {unit: minute, requests_per_unit: 5}}")
+	for i := range 100_000 {
+		f.call(perMinute(5, hit("ip="+strconv.Itoa(i))))
+	}
+	equal(t, "series for the overrides", len(f.series(perRule+"total_hits", "rule=override")), 1)
+
+	const calls = 2 * maxRequestSeries
+	for i := range calls {
+		n := strconv.Itoa(i)
+		f.call(hit("user="+n), perMinute(5, hit(n+"=x")), hit("unmatched="+n))
+		if err := f.Decide(t.Context(), &Request{"unknown" + n, []Descriptor{hit("user=a")}}, new(Response)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	equal(t, "series", len(f.series(perRule+"total_hits")), maxRequestSeries+2)
+	equal(t, "hits of the detailed rule", f.metric(perRule+"total_hits", "rule=user"), calls)
+	const unmatched = "ratelimit_service_unmatched_descriptors_total"
+	equal(t, "series for the unmatched", len(f.series(unmatched)), 2)
+	equal(t, "unmatched", f.metric(unmatched, "domain=d", "reason=no_rule"), calls)
+	equal(t, "of unknown domains", f.metric(unmatched, "reason=unknown_domain"), calls)
+}
+
+func TestAReloadKeepsTheSeriesOfTheRulesThatStay(t *testing.T) {
+	f := serve(t, Options{}, "{key: stays, rate_limit: {unit: minute, requests_per_unit: 5}}", "{key: goes, rate_limit: {unlimited: true}}")
+	f.call(hit("stays="), hit("goes="))
+	f.RejectRules(errors.New("bad"))
+	equal(t, "stale", f.metric("ratelimit_service_config_stale"), 1)
+	f.load("{key: stays, rate_limit: {unit: minute, requests_per_unit: 9}}")
+	f.call(hit("stays="))
+	equal(t, "hits", f.metric(perRule+"total_hits", "rule=stays"), 2)
+	equal(t, "series", len(f.series(perRule+"total_hits")), 1)
+	equal(t, "stale", f.metric("ratelimit_service_config_stale"), 0)
+}

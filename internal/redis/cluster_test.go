@@ -1,0 +1,112 @@
+package redis
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
+	"github.com/envoy-rls/envoy-rls/internal/limiter/storetest"
+	"github.com/envoy-rls/envoy-rls/internal/testbed"
+)
+
+// callersIn returns n callers' names whose partition is, or is not, that of the caller "a".
+func callersIn(same bool, n int) (names []string) {
+	partitionOfName := func(name string) partition { return partitionOf(storetest.Spend(name, limiter.Limit{}, 0).Key) }
+	for i := 0; len(names) < n; i++ {
+		if name := strconv.Itoa(i); (partitionOfName(name) == partitionOfName("a")) == same {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// testAllOrNothing checks calls over the caller "a" and two others.
+func testAllOrNothing(t *testing.T, store limiter.Store, others []string) {
+	t.Helper()
+	remaining := func(c limiter.Check) uint32 {
+		c.Cost = 0
+		return storetest.Call(t, store, c)[0].Remaining
+	}
+	for _, a := range limiter.Algorithms {
+		group, route := storetest.Spend("a", lasting(a, 10), 1), storetest.Spend(others[0], lasting(a, 3), 1)
+		if got := storetest.Passes(t, store, 5, group, route); got != 3 || remaining(group) != 7 {
+			t.Errorf("%v: %d calls passed and %d remain in the group; want 3 and 7", a, got, remaining(group))
+		}
+
+		spent, spare := storetest.As(limiter.Quota, route), storetest.As(limiter.Quota, storetest.Spend(others[1], lasting(a, 2), 1))
+		if got := storetest.Passes(t, store, 4, group, spent, spare); got != 2 || remaining(group) != 5 {
+			t.Errorf("%v: %d calls passed on the second quota and %d remain in the group; want 2 and 5", a, got, remaining(group))
+		}
+
+		group.Cost, route.Cost = 2, 2
+		if got := storetest.Passes(t, store, 1, group, route); got != 0 || remaining(group) != 3 {
+			t.Errorf("%v: %d remain in the group after a refused report of 2; want 3", a, remaining(group))
+		}
+	}
+}
+
+func TestCluster(t *testing.T) {
+	cluster := testbed.StartCluster(t, 3, 0)
+	s := connect(t, Options{Endpoint: Endpoint{Addrs: cluster.Addrs()[:1], Cluster: true}})
+	run := func(name string, test func(*testing.T, limiter.Store)) {
+		t.Run(name, func(t *testing.T) {
+			for _, node := range cluster.Nodes {
+				node.Client().FlushAll(t.Context())
+			}
+			test(t, exact(t, s, nil))
+		})
+	}
+
+	run("partitions spread evenly over the shards", func(t *testing.T, _ limiter.Store) {
+		counts := map[string]int{}
+		for p := range partitions {
+			counts[s.routes.shard(partition(p)).name]++
+		}
+		for _, addr := range cluster.Addrs() {
+			if n := counts[addr]; n < partitions/3 || n > partitions/3+1 {
+				t.Errorf("partitions by shard: %v", counts)
+			}
+		}
+	})
+	run("a call over several slots is all or nothing", func(t *testing.T, store limiter.Store) {
+		testAllOrNothing(t, store, callersIn(false, 2))
+	})
+	run("concurrent calls over several slots never pass the limit", func(t *testing.T, store limiter.Store) {
+		for _, a := range []limiter.Algorithm{limiter.SlidingWindow, limiter.TokenBucket, limiter.SlidingLog} {
+			all := storetest.Spend("a", lasting(a, 200), 1)
+			passed := race(t, []limiter.Store{store}, 32, 10, func(i int) []limiter.Check {
+				return []limiter.Check{all, storetest.Spend(strconv.Itoa(i), lasting(a, 3), 1)}
+			})
+			if left := storetest.Passes(t, store, 200, all); passed != 96 || left != 104 {
+				t.Errorf("%v: %d calls passed and %d were left for all; want 96 and 104", a, passed, left)
+			}
+		}
+	})
+	run("a migrating slot still decides", func(t *testing.T, store limiter.Store) {
+		old := storetest.Spend("a", limiter.Limit{Requests: 10, Unit: limiter.Year, Multiplier: 9}.WithDefaults(0), 1)
+		storetest.Call(t, store, old)
+		slot := cluster.Slot(string(s.keys.appendCounter(nil, old.Key)))
+		from := cluster.PrimaryOf(slot)
+		move := cluster.BeginMove(slot, cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(n *testbed.Redis) bool { return n != from })])
+		others := callersIn(true, 3)
+		testAllOrNothing(t, store, others)
+		storetest.Call(t, store, old, storetest.Spend(others[2], old.Limit, 1))
+		move.Finish()
+		if got := storetest.Passes(t, store, 10, old); got != 8 {
+			t.Errorf("%d calls passed after the move; want 8", got)
+		}
+	})
+	run("a node is not taken for a single Redis", func(t *testing.T, _ limiter.Store) {
+		_, err := Connect(t.Context(), Options{Endpoint: single(cluster.Nodes[0].Addr), MaxWait: patient})
+		if err == nil || !strings.Contains(err.Error(), "REDIS_TYPE=cluster") {
+			t.Errorf("the error is %v", err)
+		}
+	})
+}
+
+func TestOneServerThatEnforcesSlots(t *testing.T) {
+	s := connect(t, Options{Endpoint: single(testbed.StartCluster(t, 1, 0).Nodes[0].Addr)})
+	testAllOrNothing(t, exact(t, s, nil), callersIn(false, 2))
+}
