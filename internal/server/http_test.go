@@ -1,0 +1,86 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	rlspb "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/envoy-rls/envoy-rls/internal/decision"
+)
+
+const userJSON = `{"domain": "api", "descriptors": [{"entries": [{"key": "user", "value": "alice"}]}]}`
+
+func answerFromJSON(t *testing.T, body string) *rlspb.RateLimitResponse {
+	t.Helper()
+	resp := new(rlspb.RateLimitResponse)
+	must(t, protojson.Unmarshal([]byte(body), resp))
+	return resp
+}
+
+func TestJSONAnswersAsGRPCDoes(t *testing.T) {
+	opts := Options{JSON: true, DynamicMetadata: true, Headers: customHeaders}
+	f, twin := start(t, opts), start(t, opts)
+	for _, want := range []struct {
+		code       int
+		retryAfter string
+	}{{http.StatusOK, ""}, {http.StatusOK, ""}, {http.StatusTooManyRequests, "45"}} {
+		got := fetch(t, f.url+"/json", "\uFEFF"+userJSON+"\r\n")
+		equal(t, got.code, want.code)
+		equal(t, got.header.Get("Retry-After"), want.retryAfter)
+		equal(t, got.header.Get("Content-Type"), "application/json")
+		equal(t, answerFromJSON(t, got.body), twin.ask(request("user=alice")))
+	}
+	equal(t, f.metric("total_requests", "grpc_method=json"), 3)
+}
+
+func TestRejectedJSONCostsNothing(t *testing.T) {
+	f := start(t, Options{JSON: true})
+	for _, tc := range []struct {
+		body    string
+		headers []string
+		code    int
+		cause   string
+	}{
+		{`{"descriptors": "secret-token"}`, nil, http.StatusBadRequest, "secret-token"},
+		{`{"domian": "api"}`, nil, http.StatusBadRequest, `unknown field "domian"`},
+		{`{"domain": "api"}`, nil, http.StatusBadRequest, "no descriptors"},
+		{"", nil, http.StatusBadRequest, "in JSON"},
+		{strings.Replace(userJSON, `"entries"`, `"is_negative_hits": true, "entries"`, 1), nil, http.StatusBadRequest, "no refunds"},
+		{userJSON + strings.Repeat(" ", maxBodyBytes), nil, http.StatusRequestEntityTooLarge, "1048576"},
+		{userJSON, []string{"Sec-Fetch-Site", "cross-site"}, http.StatusForbidden, "cross-origin"},
+		{userJSON, []string{"Origin", "https://example.com"}, http.StatusForbidden, "cross-origin"},
+	} {
+		if got := fetch(t, f.url+"/json", tc.body, tc.headers...); got.code != tc.code || !strings.Contains(got.body, tc.cause) {
+			t.Errorf("%.40q: got %d %q, want %d with %q", tc.body, got.code, got.body, tc.code, tc.cause)
+		}
+	}
+	equal(t, f.ask(request("user=alice")).GetStatuses()[0].GetLimitRemaining(), 1)
+	equal(t, f.logged.count("in JSON"), 1)
+	equal(t, f.logged.count("secret-token"), 0)
+}
+
+func TestNothingElseIsServed(t *testing.T) {
+	f := start(t, Options{})
+	for _, path := range []string{"/json", "/debug/pprof/", "/debug/vars", "/"} {
+		equal(t, fetch(t, f.url+path, userJSON).code, http.StatusNotFound)
+	}
+}
+
+func TestAHeldCallOutlastsTheWriteTimeout(t *testing.T) {
+	s := unserved(t, Options{JSON: true})
+	s.decider = deciderFunc(func(context.Context, *decision.Request, *decision.Response) error {
+		time.Sleep(time.Millisecond)
+		return nil
+	})
+	web := httptest.NewUnstartedServer(s.http.Handler)
+	web.Config.WriteTimeout = time.Nanosecond
+	web.Start()
+	defer web.Close()
+	equal(t, fetch(t, web.URL+"/json", userJSON).code, http.StatusOK)
+}
