@@ -25,7 +25,7 @@ func (a *app) followRules(context.Context) error {
 	loaded := make(chan struct{})
 	done := sync.OnceFunc(func() { close(loaded) })
 	a.tasks.Go(func() error {
-		err := descriptors.Watch(a.running, a.settings.Rules.Paths[0], ruleOptions(a.settings.Rules), hangups, func(rules *descriptors.Rules, err error) {
+		err := descriptors.Watch(a.running, a.settings.Rules.Path, ruleOptions(a.settings.Rules), hangups, func(rules *descriptors.Rules, err error) {
 			a.applyRules(rules, err)
 			done()
 		})

@@ -30,7 +30,7 @@ func (a *app) openStore(ctx context.Context) error {
 		}
 	}
 	redis.LogClientTo(a.log)
-	a.redis, err = redis.Connect(ctx, redis.Options{Endpoint: endpoint, KeyPrefix: r.KeyPrefix, Log: a.log, Registerer: a.metrics})
+	a.redis, err = redis.Connect(ctx, redis.Options{Endpoint: endpoint, KeyPrefix: r.KeyPrefix, MaxWait: r.MaxWait, Log: a.log, Registerer: a.metrics})
 	if err != nil {
 		return err
 	}
