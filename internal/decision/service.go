@@ -27,7 +27,7 @@ type Options struct {
 
 	ShadowMode     bool    // decide and count as usual, but refuse and delay nothing
 	QuotaMode      bool    // put every limited descriptor in the quota group
-	NearLimitRatio float64 // share of a budget above which hits count as near it; 0.8 if 0
+	NearLimitRatio float64 // share of a budget above which hits count as near it
 	MaxHeld        int     // calls that leaky buckets may hold at once; [DefaultMaxHeld] if 0
 	NoHolding      bool    // report a leaky bucket's delay without waiting for it
 
@@ -66,7 +66,6 @@ type Service struct {
 
 // New returns a service without rules.
 func New(o Options) *Service {
-	o.NearLimitRatio = cmp.Or(o.NearLimitRatio, 0.8)
 	o.Log = cmp.Or(o.Log, slog.Default())
 	s := &Service{opts: o, stats: newStats(o.Registerer), holding: newHolding(cmp.Or(o.MaxHeld, DefaultMaxHeld), o.Registerer)}
 	s.loads.register(o.Registerer)

@@ -45,7 +45,7 @@ func (f *fixture) metric(name string, labels ...string) (sum float64) {
 
 // https://github.com/envoyproxy/ratelimit/issues/808
 func TestOnlyChargedHitsCountAsWithinTheLimit(t *testing.T) {
-	f := serve(t, Options{},
+	f := serve(t, Options{NearLimitRatio: 0.8},
 		"{key: group, rate_limit: {name: team, unit: minute, requests_per_unit: 10}}",
 		"{key: route, rate_limit: {name: search, unit: minute, requests_per_unit: 3}}",
 		"{key: free, rate_limit: {unlimited: true}}")

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/envoy-rls/envoy-rls/internal/certs"
 )
@@ -37,6 +38,7 @@ type Redis struct {
 
 	TLS       *certs.Client // nil: plaintext
 	KeyPrefix string
+	MaxWait   time.Duration // of one call
 }
 
 // Enabled reports whether there is a Redis. Without one, counters live in the process.
