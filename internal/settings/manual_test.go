@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 )
@@ -62,7 +63,7 @@ func TestManualsFileExampleLoads(t *testing.T) {
 	s := mustLoad(t, "", "--settings", writeFile(t, example))
 	equal(t, s.Rules.Path, "/etc/envoy-rls/rules")
 	equal(t, s.GRPC.Host, "0.0.0.0")
-	equal(t, s.Redis, Redis{Topology: Cluster, Network: "tcp", Addrs: []string{"redis-0:6379", "redis-1:6379"}})
+	equal(t, s.Redis, Redis{Topology: Cluster, Network: "tcp", Addrs: []string{"redis-0:6379", "redis-1:6379"}, MaxWait: 100 * time.Millisecond})
 	equal(t, s.StatsD.Tags, map[string]string{"region": "eu", "tier": "edge"})
 }
 

@@ -8,6 +8,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/envoy-rls/envoy-rls/internal/certs"
 )
@@ -37,6 +38,7 @@ func TestRedisAddresses(t *testing.T) {
 	} {
 		t.Run(env, func(t *testing.T) {
 			want.Topology, want.Network = cmp.Or(want.Topology, Single), cmp.Or(want.Network, "tcp")
+			want.MaxWait = 100 * time.Millisecond
 			equal(t, mustLoad(t, "RLS_RULES=r "+env).Redis, want)
 		})
 	}

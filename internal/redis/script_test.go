@@ -1,0 +1,57 @@
+package redis
+
+import (
+	"math/rand/v2"
+	"strconv"
+	"testing"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
+	"github.com/envoy-rls/envoy-rls/internal/limiter/storetest"
+	"github.com/envoy-rls/envoy-rls/internal/testbed"
+)
+
+// BenchmarkScript reports the CPU that Redis spends on a call, by how many
+// calls share the script, over 100,000 callers.
+func BenchmarkScript(b *testing.B) {
+	server := testbed.StartRedis(b)
+	s := connect(b, Options{Endpoint: single(server.Addr)})
+	for _, a := range []limiter.Algorithm{limiter.SlidingWindow, limiter.TokenBucket, limiter.SlidingLog} {
+		hits := make([]limiter.Check, 100_000)
+		for i := range hits {
+			hits[i] = storetest.Spend(strconv.Itoa(i), storetest.Limit(a, 1000, time.Hour), 1)
+		}
+		for _, size := range []int{1, 8, 128} {
+			b.Run(a.String()+"/"+strconv.Itoa(size), func(b *testing.B) {
+				random, batch, before := rand.New(rand.NewPCG(1, 2)), newBatch(), cpuSeconds(b, server.Client())
+				for b.Loop() {
+					batch.reset()
+					for range size {
+						r := newRequest(group{}, 0)
+						r.add(0, &hits[random.IntN(len(hits))])
+						batch.add(r, s.keys)
+					}
+					keys, args := batch.args()
+					calls := []scriptCall{s.decide.call(b.Context(), keys, args)}
+					if s.decide.run(b.Context(), s.client, calls); calls[0].Err() != nil {
+						b.Fatal(calls[0].Err())
+					}
+				}
+				b.ReportMetric((cpuSeconds(b, server.Client())-before)*1e6/float64(b.N*size), "redis-µs/call")
+			})
+		}
+	}
+}
+
+func cpuSeconds(b *testing.B, client *goredis.Client) (total float64) {
+	for _, field := range []string{"used_cpu_sys", "used_cpu_user"} {
+		seconds, err := strconv.ParseFloat(client.InfoMap(b.Context(), "cpu").Item("CPU", field), 64)
+		if err != nil {
+			b.Fatal(err)
+		}
+		total += seconds
+	}
+	return total
+}
