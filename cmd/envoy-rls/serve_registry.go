@@ -2,14 +2,66 @@ package main
 
 import (
 	"context"
+	"net/http"
+	"slices"
+
+	edspb "github.com/envoyproxy/go-control-plane/envoy/service/endpoint/v3"
 
 	"github.com/envoy-rls/envoy-rls/internal/decision"
+	"github.com/envoy-rls/envoy-rls/internal/descriptors"
+	"github.com/envoy-rls/envoy-rls/internal/eds"
+	"github.com/envoy-rls/envoy-rls/internal/registry"
 )
 
-type registryParts struct{}
+type registryParts struct {
+	registry *registry.Registry
+}
 
-func (a *app) openRegistry(context.Context) error { return nil }
+func (a *app) openRegistry(ctx context.Context) error {
+	var store registry.Store = new(registry.Local)
+	if a.redis != nil {
+		store = a.redis.Registry()
+	}
+	a.registry = registry.New(registry.Options{Store: store, Log: a.log, Registerer: a.metrics})
+	a.registry.Refresh(ctx) // so that the first call is limited already
+	return nil
+}
 
-func (a *app) publishEndpoints(context.Context) error { return nil }
+func (a *app) capacities() decision.Capacities { return a.registry }
 
-func (a *app) capacities() decision.Capacities { return nil }
+func (a *app) registryHandler() http.Handler { return a.registry.Handler() }
+
+// publishEndpoints follows the registry, and serves its instances to Envoy.
+func (a *app) publishEndpoints(context.Context) error {
+	endpoints := eds.New(a.running, a.registry, a.log)
+	edspb.RegisterEndpointDiscoveryServiceServer(a.fronts, endpoints)
+	a.tasks.Go(func() error {
+		endpoints.Run(a.running)
+		return nil
+	})
+	a.tasks.Go(func() error {
+		var rules *descriptors.Rules
+		var inRules []string
+		a.registry.Run(a.running, func() registry.Demand {
+			if current := a.decisions.LoadState().Rules; current != rules {
+				rules, inRules = current, servicesIn(current)
+			}
+			return registry.Demand{InRules: inRules, Subscribed: endpoints.Subscribed()}
+		})
+		return nil
+	})
+	return nil
+}
+
+// servicesIn returns the services whose capacity the rules follow.
+func servicesIn(rules *descriptors.Rules) (services []string) {
+	for _, rule := range rules.All() {
+		for _, l := range rule.Limits {
+			if l.CapacityOf != "" {
+				services = append(services, l.CapacityOf)
+			}
+		}
+	}
+	slices.Sort(services)
+	return slices.Compact(services)
+}

@@ -1,0 +1,126 @@
+package registry
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// A follower is the state from which a replica makes its views.
+type follower struct {
+	demand    Demand
+	listing   Listing
+	histories map[string]*history
+	askedAt   time.Time       // when the store was last asked
+	busySince time.Time       // the first good read since the registry was idle
+	complete  bool            // it has been read for [warmUpTime]
+	missing   map[string]bool // services that the log says nobody has registered
+}
+
+func (f *follower) idle() bool {
+	return len(f.histories) == 0 && len(f.demand.InRules) == 0 && !f.demand.Subscribed
+}
+
+func (r *Registry) poll(ctx context.Context, d Demand) {
+	if r.turn.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer r.turn.Release(1)
+	rulesChanged := !slices.Equal(r.demand.InRules, d.InRules)
+	r.demand = d
+	if rulesChanged || r.complete || !r.idle() || time.Since(r.askedAt) >= idlePollInterval {
+		r.update(ctx, rulesChanged)
+	}
+}
+
+// Refresh reads the store now. If that fails, the last known registry stays in force.
+func (r *Registry) Refresh(ctx context.Context) {
+	if r.turn.Acquire(ctx, 1) == nil {
+		defer r.turn.Release(1)
+		r.update(ctx, false)
+	}
+}
+
+// update reads the store, and puts a new view in force if one is due.
+func (r *Registry) update(ctx context.Context, due bool) {
+	r.askedAt = time.Now()
+	listing, err := r.store.Read(ctx, r.listing)
+	if ctx.Err() == nil {
+		r.noteRead(err)
+	}
+	now := time.Now()
+	if err == nil && listing.Version != r.listing.Version {
+		r.record(listing, now)
+		due = true
+	}
+	for name, h := range r.histories {
+		due = h.settle(now) || due
+		if r.complete && len(h.current) == 0 && len(h.past) == 0 {
+			delete(r.histories, name)
+		}
+	}
+	switch {
+	case r.idle(): // polls are too rare to vouch for an absence
+		r.busySince, r.complete = time.Time{}, false
+	case err != nil:
+	case r.busySince.IsZero():
+		r.busySince = now
+	default:
+		r.complete = now.Sub(r.busySince) >= warmUpTime
+	}
+	if due || r.complete != r.view.Load().complete {
+		r.publish()
+	}
+}
+
+func (r *Registry) noteRead(err error) {
+	switch wasStale := r.stale.Swap(err != nil); {
+	case err != nil && !wasStale && !r.idle():
+		r.log.Warn("the registry cannot be read; what was last known of it stays in force", "cause", err)
+	case err == nil && wasStale && !r.idle():
+		r.log.Info("the registry can be read again")
+	}
+}
+
+func (r *Registry) record(listing Listing, now time.Time) {
+	r.listing = listing
+	groups := byService(listing.Registrations)
+	for name, instances := range groups {
+		switch {
+		case r.histories[name] != nil:
+		case r.complete:
+			r.histories[name] = &history{}
+		default: // the service had no limit, so its first is no rise
+			r.histories[name] = &history{current: instances}
+		}
+	}
+	for name, h := range r.histories {
+		h.set(groups[name], now)
+	}
+}
+
+func (r *Registry) publish() {
+	before, v := r.view.Load(), &view{services: map[string]serviceView{}, complete: r.complete}
+	for name, h := range r.histories {
+		s := h.view()
+		v.services[name] = s
+		if old := before.services[name]; s.capacity != old.capacity {
+			r.log.Info("a service's capacity changed", "service", name, "instances", len(s.instances), "capacity", s.capacity, "was", old.capacity)
+		}
+	}
+	missing := map[string]bool{}
+	for _, name := range r.demand.InRules {
+		s := v.services[name]
+		s.inRules = true
+		v.services[name] = s
+		if missing[name] = v.complete && len(s.instances) == 0; missing[name] && !r.missing[name] {
+			r.log.Warn("a rule follows the capacity of a service that has no registered instance, so it refuses everything", "service", name)
+		}
+	}
+	r.missing = missing
+	r.view.Store(v)
+	select {
+	case r.changed <- struct{}{}:
+	default:
+	}
+}
