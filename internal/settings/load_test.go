@@ -21,7 +21,7 @@ func TestDefaults(t *testing.T) {
 	equal(t, *mustLoad(t, "", "--rules", "r.yaml"), Settings{
 		Rules: Rules{Path: "r.yaml", DefaultCharge: limiter.ChargeReported},
 		XDS:   XDS{Target: "localhost:18000", NodeID: "default"},
-		Redis: Redis{Topology: Single},
+		Redis: Redis{Topology: Single, MaxWait: 100 * time.Millisecond},
 		GRPC:  GRPC{Listener: Listener{"127.0.0.1", 8081}, MaxConnectionAge: 24 * time.Hour, MaxConnectionAgeGrace: time.Hour},
 		HTTP:  HTTP{Listener: Listener{"127.0.0.1", 8080}, JSON: true},
 		Admin: Admin{Listener: Listener{"127.0.0.1", 6070}},
