@@ -7,10 +7,21 @@ import (
 	"github.com/envoy-rls/envoy-rls/internal/decision"
 )
 
-type adminParts struct{}
+type adminParts struct{ sightings admin.Witness }
 
-func (a *app) witness() decision.Witness { return nil }
+func (a *app) witness() decision.Witness { return &a.sightings }
 
 func (a *app) adminHandler() http.Handler {
-	return admin.NewHandler(admin.Options{Token: a.settings.Admin.Token.Reveal(), Decisions: a.decisions})
+	return admin.NewHandler(admin.Options{
+		Token: a.settings.Admin.Token.Reveal(), Version: buildVersion(), ShadowMode: a.settings.Decisions.ShadowMode,
+		Decisions: a.decisions, Witness: &a.sightings, Store: a.storeState, Log: a.log,
+		Services: a.registry.Services, Registry: a.registryHandler(),
+	})
+}
+
+func (a *app) storeState() admin.Store {
+	if a.redis == nil {
+		return admin.Store{}
+	}
+	return admin.Store{Redis: true, Shards: a.redis.Shards(), Replicas: a.redis.Replicas(), OnFailure: a.settings.Decisions.OnStoreFailure.String()}
 }

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/envoy-rls/envoy-rls/internal/admin"
+	"github.com/envoy-rls/envoy-rls/internal/descriptors"
+)
+
+func verdictLines(asked []admin.Descriptor, v admin.Verdict) []string {
+	lines := []string{"allowed"}
+	switch {
+	case !v.Allowed:
+		lines[0] = fmt.Sprintf("refused by %q; retry in %s", v.RefusedBy, v.RetryAfter)
+	case v.Held > 0:
+		lines[0] = fmt.Sprintf("allowed after waiting %s for its slot", v.Held)
+	}
+	for i, result := range v.Descriptors[:min(len(v.Descriptors), len(asked))] {
+		lines = append(lines, asked[i].String())
+		switch b := result.Budget; {
+		case b == nil:
+			lines = append(lines, matchLines(result.Match)...)
+		case result.Over:
+			lines = append(lines, matchLines(result.Match, fmt.Sprintf("over the limit; retry in %s (%s)", b.RetryAfter, limitText(*b)))...)
+		default:
+			lines = append(lines, matchLines(result.Match, budgetText(*b))...)
+		}
+	}
+	return lines
+}
+
+func standingLines(heading string, s admin.Standing) []string {
+	var budgets []string
+	for _, b := range s.Budgets {
+		budgets = append(budgets, budgetText(b))
+	}
+	if s.Estimate {
+		budgets = append(budgets, "Redis is not answering, so this is one replica's estimate")
+	}
+	return append([]string{heading}, matchLines(s.Match, budgets...)...)
+}
+
+// matchLines says which rule applies and how it stands, or else why none counts.
+func matchLines(match descriptors.Explanation, standing ...string) []string {
+	if len(standing) == 0 {
+		return []string{"  " + match.String()}
+	}
+	lines := []string{"  " + match.Summary}
+	for _, line := range standing {
+		lines = append(lines, "  "+line)
+	}
+	return lines
+}
+
+func budgetText(b admin.Budget) string {
+	text := fmt.Sprintf("%d of %d left", b.Remaining, b.Size)
+	if b.RetryAfter > 0 {
+		text += "; retry in " + b.RetryAfter.String()
+	}
+	if b.Remaining < b.Size && b.Reset > 0 {
+		text += "; full in " + b.Reset.String()
+	}
+	return text + " (" + limitText(b) + ")"
+}
+
+func limitText(b admin.Budget) string {
+	if b.Name != "" {
+		return fmt.Sprintf("%s: %s, %s", b.Name, b.Limit, b.Algorithm)
+	}
+	return b.Limit + ", " + b.Algorithm
+}
