@@ -3,6 +3,7 @@ package server
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -78,7 +79,7 @@ func (h numericHeader) encode(e *wire.Encoder, tag wire.Tag) {
 // binding picks the status for [HeaderNames] as envoyproxy/ratelimit does: the
 // last that is over and no quota, or else the one with the least left.
 func binding(statuses []decision.Status) *decision.Status {
-	for i := len(statuses) - 1; i >= 0; i-- {
+	for i := range slices.Backward(statuses) {
 		if s := &statuses[i]; s.Limited && s.Over && !s.Quota {
 			return s
 		}

@@ -2,6 +2,9 @@ package server
 
 import (
 	"context"
+	"math"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	rlspb "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -18,7 +21,7 @@ import (
 // lingerTime is how long a handler looks for its message despite a reset.
 const lingerTime = 100 * time.Millisecond
 
-// lingering is a stream's context, with a Done that only giveUp closes.
+// lingering is a stream's context, with a Done that only a [lingerTimer] closes.
 type lingering struct {
 	context.Context
 	done   chan struct{}
@@ -43,9 +46,24 @@ func (l *lingering) Value(key any) any {
 	return l.Context.Value(key)
 }
 
-// giveUp stops hiding the end of the stream, for a message that is slow or will never come.
-func (l *lingering) giveUp() {
-	context.AfterFunc(l.Context, func() { close(l.done) })
+// A lingerTimer ends the wait for a message that is slow or will never come.
+// Timers are pooled, as a new one for each call would be a twentieth of its cost.
+type lingerTimer struct {
+	*time.Timer
+	waiting atomic.Pointer[lingering]
+}
+
+var lingerTimers = sync.Pool{New: func() any {
+	t := new(lingerTimer)
+	t.Timer = time.AfterFunc(math.MaxInt64, t.giveUp)
+	return t
+}}
+
+// giveUp stops hiding the end of the stream.
+func (t *lingerTimer) giveUp() {
+	if l := t.waiting.Swap(nil); l != nil {
+		context.AfterFunc(l.Context, func() { close(l.done) })
+	}
 }
 
 // lingerAfterReset is the [tap.ServerInHandle] that prepares for [receiveDespiteReset].
@@ -61,9 +79,14 @@ func lingerAfterReset(ctx context.Context, info *tap.Info) (context.Context, err
 func receiveDespiteReset(stream grpc.ServerStream, c *call) (context.Context, error) {
 	ctx := stream.Context()
 	l := ctx.Value(lingeringKey{}).(*lingering)
-	timer := time.AfterFunc(lingerTime, l.giveUp)
+	timer := lingerTimers.Get().(*lingerTimer)
+	timer.waiting.Store(l)
+	timer.Reset(lingerTime)
 	err := stream.RecvMsg(c)
-	timer.Stop()
+	if timer.Stop() {
+		timer.waiting.Store(nil)
+		lingerTimers.Put(timer)
+	}
 	l.prompt = prompt{Context: ctx, stream: l.Context}
 	return &l.prompt, err
 }

@@ -138,8 +138,10 @@ func TestShutdownClosesConnectionsWhenTimeIsUp(t *testing.T) {
 	if err := f.Shutdown(ctx); !errors.Is(err, context.Canceled) {
 		t.Errorf("Shutdown = %v, want the context's error", err)
 	}
-	if <-failed == nil || <-failed == nil {
-		t.Error("a held call was answered")
+	for range cap(failed) {
+		if <-failed == nil {
+			t.Error("a held call was answered")
+		}
 	}
 }
 

@@ -20,11 +20,11 @@ import (
 // number with another type is an unknown field, as it is to generated code.
 type Tag uint64
 
-// The wire types.
+// Protobuf's wire types.
 const (
-	Varint  = Tag(protowire.VarintType)
-	Fixed64 = Tag(protowire.Fixed64Type)
-	Bytes   = Tag(protowire.BytesType)
+	Varint  = 0
+	Fixed64 = 1
+	Bytes   = 2
 )
 
 // The fields of a map entry. Other pairs of strings are numbered alike.
