@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -17,11 +16,9 @@ const (
 	manyRules = 100_000
 	// reloadRate leaves CPU to spare, so that a slow call is the reload's doing.
 	reloadRate = 5000
-	// reloadTime is the shortest run that a reload is sure to end in.
-	reloadTime = 4 * time.Second
+	// reelapsed is the shortest run that a reload is sure to end in.
+	reelapsed = 4 * time.Second
 )
-
-var loadTime = column{"Seconds", "%.3f"}
 
 // ruleSet has n rules for one key: one in twenty a wildcard, one in twenty a
 // network, and one for any value. Its 100,000 callers are the same for every n,
@@ -63,7 +60,7 @@ func (b *bench) rules() error {
 
 	loading := &table{
 		title: "Loading", about: "`envoy-rls validate`, from start to exit.",
-		labels: []string{"Rules"}, columns: []column{loadTime}, runs: 3,
+		labels: []string{"Rules"}, columns: []column{elapsed}, runs: 3,
 	}
 	for _, w := range []workload{few, ruleSet(manyRules / 10), many} {
 		loading.add(func(t testing.TB) reading {
@@ -87,23 +84,13 @@ func (b *bench) rules() error {
 	return nil
 }
 
-// timeCommand runs one of the offline commands of envoy-rls.
-func (b *bench) timeCommand(t testing.TB, args ...string) reading {
-	cmd := command(t, b.oursBinary(t), args...)
-	start := time.Now()
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v: %.500s", args[0], err, strings.TrimSpace(string(output)))
-	}
-	return reading{loadTime: time.Since(start).Seconds()}
-}
-
 // measureReload times the calls of a run that starts with a SIGHUP.
 func (r *rig) measureReload() reading {
 	r.sendFor(r.bench.warmUp)
 	// The server ignores the signal if the rules are as they were.
 	must(r.t, os.WriteFile(r.server.rulesPath, []byte(r.workload.ruleFile()+"  - key: added\n"), 0o600))
 	r.server.Signal(syscall.SIGHUP)
-	calls := r.sendFor(max(r.bench.duration, reloadTime))
+	calls := r.sendFor(max(r.bench.duration, reelapsed))
 	if metric(r.t, r.server.ours, ruleLoadsMetric) < 2 {
 		r.t.Errorf("the reload did not end within the run; raise --duration")
 	}
