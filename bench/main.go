@@ -41,6 +41,7 @@ var suites = []suite{
 	{"simulate", "how long the replay of an access log takes", (*bench).simulate},
 	{"width", "every algorithm, store and front of envoy-rls", (*bench).width},
 	{"held", "how late 10,000 held calls are released", (*bench).held},
+	{"accuracy", "how far each algorithm strays from the exact log", (*bench).accuracy},
 }
 
 // bench is one invocation: its flags, and what its suites have found so far.

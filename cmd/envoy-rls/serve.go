@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"runtime"
 	"slices"
 	"time"
 
@@ -61,6 +62,7 @@ type app struct {
 
 // serve runs the server until ctx ends or a part of it fails.
 func serve(ctx context.Context, s *settings.Settings) error {
+	defer runtime.KeepAlive(raiseHeapFloor())
 	a := &app{settings: s, log: s.Log.Logger(os.Stderr), metrics: prometheus.NewRegistry()}
 	a.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, n := range s.Notices {
