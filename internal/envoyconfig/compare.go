@@ -50,8 +50,12 @@ func (c *Config) Compare(rules *descriptors.Rules) []Finding {
 		}
 	}
 	check.listUnmatched()
-	if !c.partial {
+	if len(c.gaps.list) == 0 {
 		check.listUnreachable()
+	}
+	for _, gap := range c.gaps.list {
+		gap.Message += ", so rules that nothing reaches cannot be found"
+		check.list = append(check.list, gap)
 	}
 	list := slices.Concat(c.findings.list, check.list)
 	slices.SortStableFunc(list, func(a, b Finding) int { return strings.Compare(string(a.Severity), string(b.Severity)) })

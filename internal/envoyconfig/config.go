@@ -22,7 +22,7 @@ import (
 type Config struct {
 	chains   []*chain
 	findings findings // what is wrong whatever the rules say
-	partial  bool     // some listeners or routes are not in the files
+	gaps     findings // the parts that could not be read
 }
 
 // A chain is one filter chain of a listener.

@@ -40,6 +40,10 @@ func (c *comparison) checkOmission(u use, f *filter, match *routev3.RouteMatch, 
 			slices.ContainsFunc(neighbours, func(other use) bool { return other.catchesThoseWithout(name) }) {
 			continue
 		}
+		// A client may choose its class, such as a priority, if some limit holds whatever it chooses.
+		if u.onlyClassifies(u.entries[i].key) && slices.ContainsFunc(neighbours, use.alwaysSent) {
+			continue
+		}
 		c.add(Warning, u.at, fmt.Sprintf("a client can dodge the limit on %q by omitting the %s %q", u.descriptor, kind, name),
 			"limit the route by remote_address too, or match on the "+kind+" to limit or turn away requests without it")
 	}
@@ -60,11 +64,7 @@ func demands(match *routev3.RouteMatch, name string) bool {
 // or query parameter: by their address, or by testing for just that.
 func (u use) catchesThoseWithout(name string) bool {
 	catches := false
-	for i := range u.entries {
-		e := &u.entries[i]
-		if _, needed := e.omittable(); needed != "" && !u.withoutEntry[i] {
-			return false
-		}
+	for _, e := range u.entries {
 		if slices.Contains(e.tested, name) && e.value != nil {
 			_, sent := e.value(emptyRequest{})
 			if !sent {
@@ -74,7 +74,24 @@ func (u use) catchesThoseWithout(name string) bool {
 		}
 		catches = catches || e.possible != nil
 	}
-	return catches && len(u.limiting) > 0 && !u.afterResponse
+	return catches && u.alwaysSent()
+}
+
+// alwaysSent reports whether the use is a limit that needs nothing a client can omit.
+func (u use) alwaysSent() bool {
+	for i := range u.entries {
+		if _, needed := u.entries[i].omittable(); needed != "" && !u.withoutEntry[i] {
+			return false
+		}
+	}
+	return len(u.limiting) > 0 && !u.afterResponse
+}
+
+// onlyClassifies reports whether every limit is for one listed value of a key.
+func (u use) onlyClassifies(key string) bool {
+	return !slices.ContainsFunc(u.limiting, func(rule *descriptors.Rule) bool {
+		return slices.ContainsFunc(rule.Path, func(s descriptors.Step) bool { return s.Key == key && s.Kind != descriptors.Exact })
+	})
 }
 
 type emptyRequest struct{}

@@ -129,10 +129,12 @@ func (r *reader) warn(at descriptors.Position, message, hint string) {
 	r.config.findings.add(Warning, at, message, hint)
 }
 
+func (r *reader) gap(n node, message, hint string) {
+	r.config.gaps.add(Warning, n.position(), message, hint)
+}
+
 func (r *reader) missing(n node, what string) {
-	r.config.partial = true
-	r.warn(n.position(), "these "+what+" come from elsewhere, so rules that nothing reaches cannot be found",
-		"use the output of Envoy's /config_dump, or give their file too")
+	r.gap(n, "these "+what+" come from elsewhere", "use the output of Envoy's /config_dump, or give their file too")
 }
 
 // filterConfig returns the type and the fields of a filter's configuration.
@@ -185,8 +187,7 @@ func (r *reader) connectionManager(c *chain, n node) {
 		}
 	}
 	if scoped := n.get("scoped_routes"); scoped.exists() {
-		r.config.partial = true
-		r.warn(scoped.position(), "scoped routes are not read, so rules that nothing reaches cannot be found", "")
+		r.gap(scoped, "scoped routes are not read", "")
 	}
 	filters := r.httpFilters(n.get("http_filters").list())
 	for _, routeConfig := range routeConfigs {
@@ -196,8 +197,7 @@ func (r *reader) connectionManager(c *chain, n node) {
 				h.domains = append(h.domains, strings.ToLower(domain.text()))
 			}
 			if matcher := vh.get("matcher"); matcher.exists() {
-				r.config.partial = true
-				r.warn(matcher.position(), "routes in a matcher are not read, so rules that nothing reaches cannot be found", "")
+				r.gap(matcher, "routes in a matcher are not read", "")
 			}
 			for _, rt := range vh.get("routes").list() {
 				h.routes = append(h.routes, r.routes(filters, scope{route: rt, host: vh, routeConfig: routeConfig})...)

@@ -47,7 +47,7 @@ func (c *Config) Router(listener string) (*Router, error) {
 	names := slices.Sorted(maps.Keys(limiting))
 	switch {
 	case len(names) == 0:
-		return nil, errors.New("no route in the Envoy configuration is rate limited; if routes come by xDS, use a config dump")
+		return nil, errors.New("no route in the Envoy configuration is rate limited; routes that come by xDS are only in a config dump, and ext_authz descriptors only in the original")
 	case len(names) == 1 && listener == "":
 		listener = names[0]
 	case limiting[listener] == nil:
@@ -68,7 +68,7 @@ func (c *Config) Router(listener string) (*Router, error) {
 	slices.SortStableFunc(r.wildcards, func(a, b wildcardHost) int {
 		return slices.Compare([]int{len(b.suffix), len(b.prefix)}, []int{len(a.suffix), len(a.prefix)})
 	})
-	r.LeftOut = leftOut.list
+	r.LeftOut = slices.Concat(c.gaps.list, leftOut.list)
 	return r, nil
 }
 

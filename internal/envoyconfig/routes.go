@@ -126,7 +126,7 @@ func (r *reader) routes(fs httpFilters, s scope) (routes []route) {
 			case !runs:
 			case f.rateLimit != nil:
 				c = r.rateLimitCall(f, s, settings)
-			case s.route.get("route").exists(): // Envoy checks no redirect or direct response
+			default:
 				c = r.authzCall(f, s, settings)
 			}
 			if len(c.descriptors) > 0 {
@@ -150,7 +150,7 @@ func (r *reader) rateLimitCall(f *httpFilter, s scope, settings []node) call {
 	r.decode(specific, &perRoute)
 	c := call{filter: &f.filter, domain: cmp.Or(perRoute.GetDomain(), f.rateLimit.GetDomain())}
 	if !s.route.get("route").exists() {
-		return c
+		return c // Envoy does not limit a redirect or a direct response
 	}
 
 	items := specific.get("rate_limits").list()
@@ -231,6 +231,10 @@ func (r *reader) authzCall(f *httpFilter, s scope, settings []node) call {
 	f.described = f.described || text.text() != ""
 	if domain.text() == "" || text.text() == "" {
 		f.undescribed = append(f.undescribed, s.route.position())
+		return call{}
+	}
+	if text.text() == "[redacted]" {
+		r.gap(f.config, "Envoy hides this filter's context_extensions in a config dump", "use the file that Envoy was given")
 		return call{}
 	}
 	m, err := mapping.Parse(text.text())
