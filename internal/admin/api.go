@@ -2,6 +2,7 @@ package admin
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -97,8 +98,13 @@ func newBudget(name string, l limiter.Limit, remaining uint32, wait, reset time.
 // Seconds is a duration in JSON.
 type Seconds float64
 
+// String writes a duration as Go does, but a long one in days and hours.
 func (s Seconds) String() string {
-	return time.Duration(float64(s) * float64(time.Second)).Round(time.Millisecond).String()
+	d := time.Duration(float64(s) * float64(time.Second))
+	if hours := int(math.Ceil(d.Hours())); hours > 48 {
+		return fmt.Sprintf("%dd%dh", hours/24, hours%24)
+	}
+	return d.Round(time.Millisecond).String()
 }
 
 func (d Descriptor) parse() (parsed decision.Descriptor, err error) {
