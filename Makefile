@@ -1,0 +1,36 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+
+# The tests start many processes, so only two packages run at a time.
+GO_TEST := go test -race -count=1 -p 2 -timeout 30m
+
+# Tests behind the build tag "tools" need helm, docker-compose, chromium or prometheus.
+TOOLS_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build .*tools' ./cmd ./internal ./e2e)))
+
+.PHONY: build demo test test-tools lint release envoy tools
+
+build: # Build bin/envoy-rls
+	$(GO_BUILD) -o bin/envoy-rls ./cmd/envoy-rls
+
+demo: build envoy # Run Envoy, the server and an upstream until Ctrl-C
+	@$(GO_BUILD) -o bin/demo ./scripts/demo
+	@exec bin/demo bin/envoy-rls "$$(scripts/get-envoy.sh)"
+
+test: envoy # Run the tests that need only Go, pip and redis-server
+	$(GO_TEST) ./...
+
+test-tools: envoy tools # Also run the tests that need helm, docker-compose, chromium or prometheus
+	$(GO_TEST) -tags tools $(TOOLS_PACKAGES)
+
+lint: tools # Run go vet and golangci-lint
+	go vet -tags tools ./...
+	PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run ./...
+
+release: # Build archives for Linux and macOS, with checksums, in dist/
+	scripts/release.sh '$(VERSION)' dist
+
+envoy:
+	@scripts/get-envoy.sh >/dev/null
+
+tools:
+	@scripts/get-tools.sh
