@@ -26,7 +26,7 @@ type Envoy struct {
 // to free ports, and gives every cluster the endpoints that clusters names.
 func StartEnvoy(t testing.TB, config string, clusters Clusters) *Envoy {
 	t.Helper()
-	bootstrap, err := native.Relocate([]byte(config), clusters, func() string { return FreeAddr(t) })
+	bootstrap, err := native.Relocate([]byte(config), clusters, func(string) string { return FreeAddr(t) })
 	must(t, err)
 	process := StartProcess(t, "Envoy", bootstrap.Command(Program(t, "envoy")), func(*Process) bool { return bootstrap.Serving() })
 	return &Envoy{Process: process, URL: "http://" + bootstrap.Listeners[0], Listeners: bootstrap.Listeners, AdminAddr: bootstrap.Admin}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os/exec"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -32,17 +33,17 @@ type bootstrapFile struct {
 }
 
 // Relocate rewrites the addresses of an Envoy configuration and nothing else.
-// The listeners and the admin interface take theirs from nextAddr, and every
-// cluster takes its endpoints from clusters.
-func Relocate(config []byte, clusters Clusters, nextAddr func() string) (Bootstrap, error) {
+// The listeners and the admin interface take theirs from addrFor, which is told
+// the port in the file, and every cluster takes its endpoints from clusters.
+func Relocate(config []byte, clusters Clusters, addrFor func(port string) string) (Bootstrap, error) {
 	var file bootstrapFile
 	if err := yaml.Unmarshal(config, &file); err != nil {
 		return Bootstrap{}, fmt.Errorf("reading the Envoy configuration: %w", err)
 	}
-	moved := Bootstrap{Admin: nextAddr()}
+	moved := Bootstrap{Admin: addrFor(portOf(file.Admin))}
 	file.Admin = object{"address": socketAddress(moved.Admin)}
 	for _, listener := range file.StaticResources.Listeners {
-		addr := nextAddr()
+		addr := addrFor(portOf(listener))
 		listener["address"] = socketAddress(addr)
 		moved.Listeners = append(moved.Listeners, addr)
 	}
@@ -79,4 +80,14 @@ func (b Bootstrap) Serving() bool {
 func socketAddress(addr string) object {
 	parsed := netip.MustParseAddrPort(addr)
 	return object{"socket_address": object{"address": parsed.Addr().String(), "port_value": parsed.Port()}}
+}
+
+// portOf returns the port of a listener or of the admin interface, or "" if it has none.
+func portOf(owner object) string {
+	address, _ := owner["address"].(object)
+	socket, _ := address["socket_address"].(object)
+	if port, ok := socket["port_value"].(int); ok {
+		return strconv.Itoa(port)
+	}
+	return ""
 }

@@ -1,0 +1,81 @@
+# Limits attempts to log in, and nothing else.
+#
+# Copy what lies between COPY and END. envoy/envoy.yaml explains the rest.
+
+static_resources:
+  listeners:
+    - name: ingress
+      address:
+        socket_address: {address: 127.0.0.1, port_value: 10000}
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: ingress
+                use_remote_address: true
+                xff_num_trusted_hops: 0
+                # COPY
+                # So that //login, /a/../login and /%6Cogin are /login too.
+                normalize_path: true
+                merge_slashes: true
+                path_with_escaped_slashes_action: REJECT_REQUEST
+                # END
+                route_config:
+                  virtual_hosts:
+                    - name: service
+                      domains: ["*"]
+                      routes:
+                        # COPY
+                        - match:
+                            prefix: /login
+                            case_sensitive: false
+                            headers:
+                              - {name: ":method", string_match: {exact: POST}}
+                          route:
+                            cluster: upstream
+                            rate_limits:
+                              - actions:
+                                  - remote_address: {}
+                              - actions:
+                                  - masked_remote_address: {v4_prefix_mask_len: 24, v6_prefix_mask_len: 64}
+                        # END
+                        - match: {prefix: /}
+                          route: {cluster: upstream}
+                http_filters:
+                  - name: envoy.filters.http.ratelimit
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
+                      domain: login
+                      rate_limit_service:
+                        transport_api_version: V3
+                        grpc_service:
+                          envoy_grpc: {cluster_name: ratelimit}
+                      timeout: 0.1s
+                      enable_x_ratelimit_headers: DRAFT_VERSION_03
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+
+  clusters:
+    - name: ratelimit
+      load_assignment:
+        cluster_name: ratelimit
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address: {address: 127.0.0.1, port_value: 8081}
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config:
+            http2_protocol_options: {}
+    - name: upstream
+      load_assignment:
+        cluster_name: upstream
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address: {address: 127.0.0.1, port_value: 8000}

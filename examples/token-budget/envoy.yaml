@@ -1,0 +1,84 @@
+# Charges each API key for the tokens of its replies. The upstream checks the
+# key, and reports a reply's cost in the response header x-tokens-used.
+#
+# Copy what lies between COPY and END. envoy/envoy.yaml explains the rest.
+
+static_resources:
+  listeners:
+    - name: ingress
+      address:
+        socket_address: {address: 127.0.0.1, port_value: 10000}
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: ingress
+                use_remote_address: true
+                xff_num_trusted_hops: 0
+                route_config:
+                  virtual_hosts:
+                    - name: service
+                      domains: ["*"]
+                      routes:
+                        # COPY
+                        - match:
+                            prefix: /
+                            headers:
+                              - {name: x-api-key, present_match: true}
+                          route: {cluster: upstream}
+                          # Costs work only here, not in a route's own rate_limits.
+                          typed_per_filter_config:
+                            envoy.filters.http.ratelimit:
+                              "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimitPerRoute
+                              rate_limits:
+                                # Before the request: is anything left? A cost of 0 charges nothing.
+                                - actions:
+                                    - request_headers: {header_name: x-api-key, descriptor_key: api_key}
+                                  hits_addend: {number: 0}
+                                # After the response: charge what it cost.
+                                - actions:
+                                    - request_headers: {header_name: x-api-key, descriptor_key: api_key}
+                                  hits_addend: {format: "%RESP(x-tokens-used)%"}
+                                  apply_on_stream_done: true
+                        # A request without a key has no budget to charge.
+                        - match: {prefix: /}
+                          direct_response: {status: 401}
+                        # END
+                http_filters:
+                  - name: envoy.filters.http.ratelimit
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
+                      domain: llm
+                      rate_limit_service:
+                        transport_api_version: V3
+                        grpc_service:
+                          envoy_grpc: {cluster_name: ratelimit}
+                      timeout: 0.1s
+                      enable_x_ratelimit_headers: DRAFT_VERSION_03
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+
+  clusters:
+    - name: ratelimit
+      load_assignment:
+        cluster_name: ratelimit
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address: {address: 127.0.0.1, port_value: 8081}
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config:
+            http2_protocol_options: {}
+    - name: upstream
+      load_assignment:
+        cluster_name: upstream
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address: {address: 127.0.0.1, port_value: 8000}
