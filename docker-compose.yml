@@ -11,6 +11,9 @@
 
 name: envoy-rls
 
+include:
+  - deploy/monitoring/compose.yml
+
 x-envoy: &envoy
   image: envoyproxy/envoy:v1.40.0
   volumes:
