@@ -1,0 +1,155 @@
+package e2e
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/envoy-rls/envoy-rls/internal/testbed"
+)
+
+func TestRoutingByRequestIDCapacityAndCache(t *testing.T) {
+	bed := startBackends(t, exampleBackendRules(t), 3000, 1000)
+
+	const ids = 200
+	var reached [2]int
+	for id := range ids {
+		first := bed.route("/", "x-request-id", "order-"+strconv.Itoa(id))
+		reached[first]++
+		if again := bed.route("/other", "x-request-id", "order-"+strconv.Itoa(id)); again != first {
+			t.Fatalf("request id %d reached backend %d and then %d", id, first, again)
+		}
+	}
+	if reached[1] < ids/10 || reached[1] > ids*4/10 { // five standard deviations
+		t.Errorf("the backends got %v of the ids; want about 3 to 1, as their capacities", reached)
+	}
+
+	if bed.route("/catalogue") < 0 {
+		t.Fatal("the first request for a page reached no backend")
+	}
+	testbed.Eventually(t, "the page to be cached", func() bool { return bed.route("/catalogue") < 0 })
+	for range 10 {
+		if backend := bed.route("/catalogue"); backend >= 0 {
+			t.Errorf("a request for a cached page reached backend %d", backend)
+		}
+	}
+}
+
+func TestOneBusyRequestIDDoesNotSinkItsBackend(t *testing.T) {
+	bed := startBackends(t, exampleBackendRules(t), 50, 50)
+	stop := bed.offer(80, func(int) {}, "x-request-id", "busy")
+	testbed.Eventually(t, "the load to spill over", func() bool {
+		if bed.backends[0].crashCount()+bed.backends[1].crashCount() > 0 {
+			t.Fatal("a backend went down")
+		}
+		return min(bed.backends[0].requestCount(), bed.backends[1].requestCount()) >= 100
+	})
+	stop()
+}
+
+func TestLowPriorityTrafficIsShedFirst(t *testing.T) {
+	// The burst absorbs a stall of the machine, which bunches the other requests up.
+	bed := startBackends(t, strings.Replace(exampleBackendRules(t), "share: 0.9", "share: 0.9, burst: 60", 1), 100)
+	var lowPassed, lowRefused, otherPassed, otherRefused atomic.Int64
+	count := func(passed, refused *atomic.Int64) func(int) {
+		return func(status int) {
+			if status == http.StatusOK {
+				passed.Add(1)
+			} else {
+				refused.Add(1)
+			}
+		}
+	}
+	start := time.Now()
+	stopLow, stopOther := bed.offer(120, count(&lowPassed, &lowRefused), "x-priority", "low"), bed.offer(40, count(&otherPassed, &otherRefused))
+	testbed.Eventually(t, "some seconds of traffic", func() bool { return otherPassed.Load()+otherRefused.Load() >= 160 })
+	stopLow()
+	stopOther()
+
+	if n := otherRefused.Load(); n > 0 {
+		t.Errorf("%d ordinary requests failed, although they fit beside the low-priority share", n)
+	}
+	share := int64(30 * time.Since(start).Seconds())
+	if passed := lowPassed.Load(); passed > share*5/4 || passed < share/4 || lowRefused.Load() == 0 {
+		t.Errorf("%d low-priority requests passed and %d did not; their share was %d", passed, lowRefused.Load(), share)
+	}
+}
+
+func TestAnInstanceIsRegisteredOnlyWhileItIsHealthyAndWatched(t *testing.T) {
+	bed := startBackends(t, exampleBackendRules(t))
+	const unregistered = "no registered instance"
+	testbed.Eventually(t, "a service without instances to refuse", func() bool {
+		return fetchStatus(t.Context(), bed.envoy.URL) == http.StatusTooManyRequests && strings.Contains(bed.servers[0].Logs(), unregistered)
+	})
+	if n := strings.Count(bed.servers[0].Logs(), unregistered); n != 1 || !bed.everyReplica("ratelimit_registry_instances", 0) {
+		t.Errorf("the service is in the log %d times; want once, and a metric of 0 instances", n)
+	}
+
+	bed.add(100, "--lease", "10m") // so that only leaving can take it out
+	bed.add(30, "--lease", "2s")
+	bed.await(2, 130)
+	first := bed.backends[0]
+	first.with(func() { first.unwell = true })
+	bed.await(1, 30)
+	first.with(func() { first.unwell = false })
+	bed.await(2, 130)
+
+	bed.agents[1].Kill()
+	bed.await(1, 100)
+	if code := bed.agents[0].Stop(); code != 0 {
+		t.Errorf("register ended with code %d", code)
+	}
+	bed.await(0, 0)
+}
+
+func TestRegisterRidesOutAnAbsentServer(t *testing.T) {
+	bed := startBackends(t, exampleBackendRules(t), 100)
+	for _, server := range bed.servers {
+		server.Kill()
+	}
+	bed.redis.Restart() // now only the agent knows of the backend
+	testbed.Eventually(t, "register to miss the server", func() bool { return strings.Contains(bed.agents[0].Logs(), "trying again") })
+	for _, server := range bed.servers {
+		server.Start()
+	}
+	bed.await(1, 100)
+	bed.add(50) // Envoy has subscribed again
+	bed.await(2, 150)
+}
+
+func TestAnOutageOfRedisNeverReadsAsNoInstances(t *testing.T) {
+	for name, outage := range map[string]struct{ begin, end func(*testbed.Redis) }{
+		"it comes back empty":     {func(r *testbed.Redis) { r.Kill() }, (*testbed.Redis).Restart},
+		"it outlasts every lease": {func(r *testbed.Redis) { r.Freeze() }, func(r *testbed.Redis) { r.Thaw() }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bed := startBackends(t, exampleBackendRules(t), 100, 50)
+			holds := func(d time.Duration) {
+				t.Helper()
+				for start := time.Now(); time.Since(start) < d; time.Sleep(50 * time.Millisecond) {
+					if !bed.shows(2, 150) {
+						t.Fatalf("instances were lost; Envoy has %d", bed.endpoints())
+					}
+				}
+			}
+			outage.begin(bed.redis)
+			testbed.Eventually(t, "the outage to show", func() bool { return bed.everyReplica("ratelimit_registry_stale", 1) })
+			holds(5 * time.Second)
+			bed.route("/")
+
+			outage.end(bed.redis)
+			testbed.Eventually(t, "the outage to end", func() bool { return bed.everyReplica("ratelimit_registry_stale", 0) })
+			holds(time.Second)
+			for _, server := range bed.servers {
+				if _, after, _ := strings.Cut(server.Logs(), "registry cannot be read"); strings.Contains(after, "capacity=0") {
+					t.Errorf("the capacity fell to 0 for a moment:%s", after)
+				}
+			}
+			bed.agents[1].Kill()
+			bed.await(1, 100) // leases run again
+		})
+	}
+}
