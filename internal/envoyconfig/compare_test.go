@@ -243,11 +243,12 @@ func TestAnchorsAndMerges(t *testing.T) {
 
 func TestBadConfigurationsAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                       "not an Envoy bootstrap",
-		"domain: api":                            "not an Envoy bootstrap",
-		"a: [":                                   "envoy.yaml: yaml: line 1",
-		"configs: &a [*a]":                       "contains itself",
-		bootstrap{limits: `{stage: x}`}.String(): "envoy.yaml:12:52: not a valid envoy.config.route.v3.RateLimit",
+		"":                 "not an Envoy bootstrap",
+		"domain: api":      "not an Envoy bootstrap",
+		"a: [":             "envoy.yaml: yaml: line 1",
+		"configs: &a [*a]": "contains itself",
+		strings.Replace(bootstrap{}.String(), ", domain: api", "", 1):   "envoy.yaml:8:26: this rate limit filter has no domain",
+		bootstrap{limits: `{stage: x}`}.String():                        "envoy.yaml:12:52: not a valid envoy.config.route.v3.RateLimit",
 		bootstrap{limits: `{actions: [[]]}`}.String():                   "not a valid",
 		bootstrap{filters: `{` + rateLimit + `, timeout: 5}}`}.String(): "not a valid",
 	} {

@@ -59,6 +59,9 @@ func (r *reader) httpFilters(nodes []node) (fs httpFilters) {
 		case nameOf(f.rateLimit):
 			f.rateLimit = new(ratelimitv3.RateLimit)
 			r.decode(config, f.rateLimit)
+			if f.rateLimit.GetDomain() == "" {
+				r.err = cmp.Or(r.err, fmt.Errorf("%s: this rate limit filter has no domain", f.at))
+			}
 			f.timeout = timeout(f.rateLimit.GetTimeout(), rateLimitTimeout)
 			fs.calling = append(fs.calling, f)
 			continue

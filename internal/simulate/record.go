@@ -44,6 +44,9 @@ var errFormat = errors.New("neither Envoy's default format nor a JSON object")
 
 func (r *record) parse(line string) error {
 	r.fields, r.lacking = r.fields[:0], r.lacking[:0]
+	if strings.Contains(line, "\r") {
+		return errors.New("a carriage return without a line feed")
+	}
 	if strings.HasPrefix(line, "{") {
 		return r.parseJSON(line)
 	}
@@ -115,16 +118,20 @@ func (r *record) parseJSON(line string) error {
 // parseTime reads RFC 3339, or seconds since 1970.
 func (r *record) parseTime(text string) error {
 	const latest = 1 << 33 // in the year 2242; a count of milliseconds is larger
-	var err error
-	if r.start, err = time.Parse(time.RFC3339Nano, text); err != nil {
+	if !strings.Contains(text, ":") {
 		if seconds, err := strconv.ParseFloat(text, 64); err == nil && seconds > 0 && seconds < latest {
 			r.start = time.UnixMicro(int64(math.Round(seconds * 1e6)))
+			return nil
 		}
 	}
-	if seconds := r.start.Unix(); seconds <= 0 || seconds >= latest {
-		return fmt.Errorf("the time %.40q is not like 2026-01-31T09:30:00.250Z, nor seconds since 1970", text)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} { // the second is strftime's %z
+		start, err := time.Parse(layout, strings.Replace(text, " ", "T", 1))
+		if err == nil && start.Unix() > 0 && start.Unix() < latest {
+			r.start = start
+			return nil
+		}
 	}
-	return nil
+	return fmt.Errorf("the time %.40q is not like 2026-01-31T09:30:00.250Z, nor seconds since 1970", text)
 }
 
 // find returns the field with the first of the names that the line has, or nil.

@@ -22,7 +22,10 @@ func parsed(t *testing.T, line string, hops int) *record {
 }
 
 func TestBothFormatsGiveTheSameRequest(t *testing.T) {
-	for _, line := range []string{textLine, jsonLine, strings.Replace(jsonLine, `"2026-01-31T10:30:00.250+01:00"`, "1769851800.25", 1)} {
+	at := func(start string) string {
+		return strings.Replace(jsonLine, `"2026-01-31T10:30:00.250+01:00"`, start, 1)
+	}
+	for _, line := range []string{textLine, jsonLine, at("1769851800.25"), at(`"2026-01-31 08:30:00.25-0100"`)} {
 		r := parsed(t, line, 0)
 		if want := time.Date(2026, 1, 31, 9, 30, 0, 250e6, time.UTC); !r.start.Equal(want) {
 			t.Errorf("start %v, want %v", r.start, want)
@@ -64,6 +67,7 @@ func TestUnreadableLines(t *testing.T) {
 		textLine[:len(textLine)-15],
 		strings.Replace(textLine, "200 -", `200 - via_upstream - "-"`, 1), // Istio's format
 		strings.Replace(textLine, "2026-01-31T", "31/Jan/2026:", 1),
+		textLine + "\r" + textLine,
 		jsonLine[:40],
 		`{"path":"/"}`,
 		`{"start_time":1769851800250}`,
