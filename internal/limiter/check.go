@@ -82,9 +82,7 @@ const (
 type Terms struct {
 	Action Action
 	Amount float64
-	// Room is the most usage at which the check still fits, negative if none.
-	// In an ActAmend it is the origin's level.
-	Room float64
+	Room   float64 // the most usage at which the check still fits; negative if none
 }
 
 const never = -1
@@ -98,7 +96,7 @@ func (c *Check) Terms() Terms {
 	case c.Kind == Refund:
 		return Terms{ActRefund, c.Cost * scale, 0}
 	case c.Kind == Amend:
-		return Terms{ActAmend, amount, c.Origin.Level}
+		return Terms{ActAmend, amount, 0}
 	case c.Kind == Owe:
 		return Terms{ActReport, amount, never}
 	case l.Charge == ChargeAlways:

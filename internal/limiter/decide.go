@@ -4,14 +4,42 @@ import "iter"
 
 // Decide decides a call at the given instant and sets each check's Outcome.
 // usages[i] is the counter of call[i], and is changed in place; checks with
-// the same key must share one.
+// the same key must share one. Refunds and amendments apply first, and whether
+// or not the call passes.
 func Decide(now Instant, call []Check, usages []*Usage) {
+	for i := range call {
+		if c := &call[i]; c.Kind == Refund || c.Kind == Amend {
+			c.correct(now, usages[i])
+		}
+	}
+	charge(now, call, usages, true)
+}
+
+// Replay completes the outcomes of a call that another store has decided. Each
+// check's Fits is that store's verdict, and usages are the counters as the call
+// found them, its refunds and amendments already made.
+func Replay(now Instant, call []Check, usages []*Usage) { charge(now, call, usages, false) }
+
+func (c *Check) correct(now Instant, u *Usage) {
+	b, t := c.Limit.Bounds(), c.Terms()
+	counter := u.counter(b.Algorithm)
+	counter.advance(b, now)
+	if t.Action == ActRefund {
+		counter.refund(b, now, t.Amount)
+	} else {
+		counter.amend(b, now, t.Amount, c.Origin)
+	}
+}
+
+func charge(now Instant, call []Check, usages []*Usage, judge bool) {
 	// Charge each check that fits, in order, as if the call will pass. Most do.
 	before, allFit := make([]Usage, 0, 4), true
 	for i := range call {
+		c := &call[i]
 		before = append(before, *usages[i])
-		call[i].step(now, usages[i], true)
-		allFit = allFit && call[i].Fits
+		c.Admitted = c.Fits
+		c.step(now, usages[i], judge)
+		allFit = allFit && c.Fits
 	}
 	if allFit || !withdraw(call) {
 		return
@@ -30,31 +58,27 @@ func Decide(now Instant, call []Check, usages []*Usage) {
 	}
 }
 
-// step applies a check to its counter. With judge it first finds out whether
+// step charges a check to its counter. With judge it first finds out whether
 // the check fits; without, the verdict in the outcome stands.
 func (c *Check) step(now Instant, stored *Usage, judge bool) {
 	b, t := c.Limit.Bounds(), c.Terms()
 	c.Usage = *stored
 	counter := c.Usage.counter(b.Algorithm)
-	moved := counter.advance(b, now)
+	changed := counter.advance(b, now)
 	if judge {
 		c.Fits = t.Action >= ActRefund || t.fits(counter.amounts(b, now))
 		c.Admitted = c.Fits
 	}
-	charged := true
 	switch {
-	case t.Amount == 0 || t.Action == ActTry && !c.Admitted:
-		charged = false
-	case t.Action == ActRefund:
-		counter.refund(b, now, t.Amount)
-	case t.Action == ActAmend:
-		counter.amend(b, now, t.Amount, c.Origin)
+	case t.Amount == 0 || t.Action >= ActRefund:
 	case c.Admitted || t.Action == ActCount:
 		counter.admit(b, now, t.Amount)
-	default:
+		changed = true
+	case t.Action == ActReport:
 		counter.owe(b, now, t.Amount)
+		changed = true
 	}
-	if moved || charged {
+	if changed {
 		*stored = c.Usage
 	}
 	c.report(b, t, now)

@@ -4,11 +4,11 @@
 // A call is a slice of [Check], one for each limit that applies to it. A
 // [Store] finds each check's [Usage] and decides the call as a whole. The
 // in-process store does that with [Decide]. Redis runs a Lua twin of Decide
-// and of the three counters (window.go, bucket.go, log.go); both stores then
-// derive what remains and how long to wait with [Check.Report].
+// and of the three counters (window.go, bucket.go, log.go), and its store
+// then derives what remains and how long to wait with [Replay].
 //
-// Amounts are float64 because Lua has no other number: the twins agree to the
-// bit. They hold whole numbers, exact up to 2^53.
+// Amounts are float64 because Lua has no other number: they hold whole
+// numbers, and the twins agree exactly up to 2^53.
 package limiter
 
 import (

@@ -30,9 +30,7 @@ const (
 	Lost         // no answer came, but it may have been counted
 )
 
-// Report derives the rest of the outcome from At, Fits, Admitted and Usage.
-func (c *Check) Report() { c.report(c.Limit.Bounds(), c.Terms(), c.At) }
-
+// report derives the rest of the outcome from Fits, Admitted and Usage.
 func (c *Check) report(b Bounds, t Terms, now Instant) {
 	counter := c.Usage.counter(b.Algorithm)
 	admitted, owed := counter.amounts(b, now)
@@ -53,7 +51,7 @@ func (c *Check) report(b Bounds, t Terms, now Instant) {
 	case c.Kind != Spend:
 	case t.Room < 0:
 		c.Wait = c.Limit.Window()
-	case !t.fits(admitted, owed):
+	case !c.Fits || !t.fits(admitted, owed):
 		// Usage only falls with time, and is gone by Reset.
 		c.Wait = time.Second * time.Duration(1+sort.Search(int(c.Reset/time.Second)-1, func(i int) bool {
 			return t.fits(counter.amounts(b, now+Instant(i+1)*1e6))

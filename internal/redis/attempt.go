@@ -79,9 +79,9 @@ func (a *attempt) assign(index int, g grain, first int) {
 // submit queues the parts from first on.
 func (a *attempt) submit(first int) {
 	for _, r := range a.parts[first:] {
-		if len(r.items) < len(a.call) {
-			for i := range r.items {
-				r.items[i].role = r.items[i].role.Apart()
+		if len(r.checks) < len(a.call) {
+			for i := range r.checks {
+				r.checks[i].Role = r.checks[i].Role.Apart()
 			}
 		}
 		if a.late {
@@ -108,19 +108,18 @@ func (a *attempt) collect(r *request) error {
 	err := r.err
 	if finer, ok := finerGrain(err); ok && finer > r.group.grain {
 		first := len(a.parts)
-		for i := range r.items {
-			a.assign(r.items[i].index, finer, first)
+		for _, place := range r.places {
+			a.assign(place, finer, first)
 		}
 		a.submit(first)
 		return nil
 	}
-	if err == nil {
-		err = r.report(a.call)
-	}
 	if err != nil {
 		r.fail(a.call, fateAfter(err))
+		return err
 	}
-	return err
+	r.report(a.call)
+	return nil
 }
 
 // await reports whether the request finished in time.

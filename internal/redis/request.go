@@ -12,14 +12,13 @@ import (
 // copies, since its caller may stop waiting while the script runs.
 type request struct {
 	group    group
-	items    []item
+	checks   []limiter.Check
+	places   []int // of each check in the call
 	patience time.Duration
 
 	stage atomic.Int32
-	done  chan struct{} // receives once, when at or err is set
-
-	at  limiter.Instant
-	err error
+	done  chan struct{} // receives once, when the outcomes or err are set
+	err   error
 }
 
 // The stages of a request. Whoever moves it out of queued decides its fate.
@@ -27,28 +26,6 @@ const (
 	queued int32 = iota
 	sent
 	abandoned
-)
-
-// An item is one check of a request, and its answer.
-type item struct {
-	index      int // in the call
-	key        limiter.Key
-	bounds     limiter.Bounds
-	terms      limiter.Terms
-	origin     limiter.Instant
-	role       limiter.Role
-	descriptor uint16
-
-	state   string
-	verdict verdict
-}
-
-type verdict uint8
-
-const (
-	admitted  verdict = iota
-	unfit             // over its limit
-	withdrawn         // within its limit, but its descriptor or call was not
 )
 
 // A grain says which keys may meet in one script.
@@ -82,16 +59,13 @@ var requestPool = sync.Pool{New: func() any { return &request{done: make(chan st
 
 func newRequest(g group, patience time.Duration) *request {
 	r := requestPool.Get().(*request)
-	r.group, r.patience, r.items, r.err = g, patience, r.items[:0], nil
+	r.group, r.patience, r.checks, r.places, r.err = g, patience, r.checks[:0], r.places[:0], nil
 	r.stage.Store(queued)
 	return r
 }
 
-func (r *request) add(index int, c *limiter.Check) {
-	r.items = append(r.items, item{
-		index: index, key: c.Key, bounds: c.Limit.Bounds(), terms: c.Terms(),
-		origin: c.Origin.At, role: c.Role, descriptor: c.Descriptor,
-	})
+func (r *request) add(place int, c *limiter.Check) {
+	r.checks, r.places = append(r.checks, *c), append(r.places, place)
 }
 
 // finish wakes the caller, to whom the request then belongs.
@@ -100,24 +74,16 @@ func (r *request) finish(err error) {
 	r.done <- struct{}{}
 }
 
-// report sets the outcomes of an answered request's checks.
-func (r *request) report(call []limiter.Check) error {
-	for i := range r.items {
-		it := &r.items[i]
-		c := &call[it.index]
-		usage, err := decodeState(it.bounds.Algorithm, it.state)
-		if err != nil {
-			return err
-		}
-		c.Outcome = limiter.Outcome{Fits: it.verdict != unfit, Admitted: it.verdict == admitted, At: r.at, Usage: usage}
-		c.Report()
+// report copies an answered request's outcomes to its call.
+func (r *request) report(call []limiter.Check) {
+	for i, place := range r.places {
+		call[place].Outcome = r.checks[i].Outcome
 	}
-	return nil
 }
 
 // fail sets the outcomes of an unanswered request's checks.
 func (r *request) fail(call []limiter.Check, fate limiter.Fate) {
-	for i := range r.items {
-		call[r.items[i].index].Outcome = limiter.Outcome{Fate: fate}
+	for _, place := range r.places {
+		call[place].Outcome = limiter.Outcome{Fate: fate}
 	}
 }

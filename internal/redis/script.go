@@ -31,7 +31,7 @@ func readLua(names ...string) string {
 	return string(source)
 }
 
-var decideScript = newScript(readLua("prelude", "window", "bucket", "log", "decide"))
+var decideScript = newScript(readLua("prelude", "window", "bucket", "log", "calls", "decide"))
 
 // A scriptCall is a command that go-redis never sends twice. By default it
 // resends after a lost reply, when the script may already have counted.

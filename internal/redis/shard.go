@@ -120,7 +120,7 @@ func (s *shard) pack(requests []*request) (batches []*batch, rest []*request, pa
 			continue
 		}
 		b := s.open[r.group]
-		if b == nil || b.size+len(r.items) > maxScript {
+		if b == nil || len(b.keyOf)+len(r.checks) > maxScript {
 			if used == len(s.batches) {
 				s.batches = append(s.batches, newBatch())
 			}
@@ -129,7 +129,7 @@ func (s *shard) pack(requests []*request) (batches []*batch, rest []*request, pa
 			used++
 		}
 		b.add(r, s.store.keys)
-		checks += len(r.items)
+		checks += len(r.checks)
 		patience = max(patience, r.patience)
 	}
 	return s.batches[:used], requests, patience

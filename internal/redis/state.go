@@ -6,7 +6,7 @@ import (
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
 )
 
-// decodeState reads the script's description of a counter, in the formats of
+// decodeState reads a counter as the script found it, in the formats of
 // lua/window.lua, lua/bucket.lua and lua/log.lua.
 func decodeState(a limiter.Algorithm, state string) (limiter.Usage, error) {
 	var u limiter.Usage
@@ -67,7 +67,7 @@ func (r *stateReader) log() (log limiter.LogUsage, owed limiter.Tally) {
 	}
 	for r.rest != "" {
 		at, _, to := r.float(), r.float(), r.float()
-		if e := (limiter.LogEntry{At: limiter.Instant(at), Total: min(to, kept)}); e.At < log.Newest.At {
+		if e := (limiter.LogEntry{At: limiter.Instant(at), Total: min(to, kept)}); e.At < log.Newest.At && e.Total > log.Base {
 			log.Older = append(log.Older, e)
 		}
 	}

@@ -104,7 +104,7 @@ func (d *draft) table() []section {
 			{"LIMIT_REMAINING_HEADER", "", "RateLimit-Remaining", headerName(&d.Decisions.RemainingHeader), "Header for what is left."},
 			{"LIMIT_RESET_HEADER", "", "RateLimit-Reset", headerName(&d.Decisions.ResetHeader), "Header for the seconds until reset."},
 			{"RLS_MAX_HELD_CALLS", "", "256", integer(&d.Decisions.MaxHeldCalls, 1, 1_000_000), "Most calls that may wait for a `leaky_bucket` slot at once."},
-			{"RLS_TRUSTED_HOPS", "", "0", integer(&d.Decisions.TrustedHops, 0, 64), "Proxies in front of Envoy whose `X-Forwarded-For` entries ext_authz believes."},
+			{"RLS_TRUSTED_HOPS", "", "0", integer(&d.Decisions.TrustedHops, 0, 64), "Trusted proxies that append to `X-Forwarded-For`, for ext_authz. Count Envoy too if it appends."},
 		}},
 		{"Logs, metrics and traces", false, []setting{
 			{"LOG_LEVEL", "log-level", "info", choice(&d.Log.Level, logLevels), "Least level to log: `debug`, `info`, `warn` or `error`."},

@@ -5,7 +5,7 @@ local BUCKET, BUCKET_SIZE, OWING_BUCKET = '<I7I7d', 22, '<I7I7dd'
 local function bucket(limit)
   local rate, capacity, horizon = limit.rate, limit.capacity, limit.horizon
 
-  local function step(value, action, amount, room, origin, fits)
+  local function change(value, action, amount, charged, origin)
     local full, level, owed, moved = 0, 0, 0, false
     if value then
       local at
@@ -14,7 +14,7 @@ local function bucket(limit)
       else
         at, full, level, owed = unpack(OWING_BUCKET, value)
       end
-      if now < at and level + owed > 0 then
+      if now < at and level + owed > 0 then -- the clock stepped back
         full, moved = full - (at - now), true
       elseif now >= full then
         level, owed = 0, 0
@@ -25,52 +25,42 @@ local function bucket(limit)
         end
       end
     end
+    local used, debt = level, owed
 
-    local charged = true
-    if action < REFUND then
-      if fits == nil then
-        fits = (action == REPORT and level or level + owed) <= room
-      end
-      if amount == 0 or action == TRY and not fits then
-        charged = false
-      elseif fits or action == COUNT then
-        level = level + amount
-      else
-        owed = min(owed + amount, max(owed, capacity))
-      end
+    if action == ADMIT then
+      level = level + amount
+    elseif action == OWE then
+      owed = min(owed + amount, max(owed, capacity))
     elseif action == REFUND then
-      local left = owed - amount
-      fits, level, owed = true, max(level + min(left, 0), 0), max(left, 0)
+      level, owed = max(level + min(owed - amount, 0), 0), max(owed - amount, 0)
     else
       local drained = max(now - origin, 0) * rate
-      local unpaid = max(room - drained, 0)
+      local unpaid = max(charged - drained, 0)
       if amount > 0 then
         level = level + max(amount - drained, 0)
       elseif limit.algorithm ~= LEAKY_BUCKET or level <= unpaid then
         level = max(level - min(-amount, unpaid), 0)
       end
-      fits = true
     end
 
-    if charged then
+    local write = moved and WHOLE
+    if amount ~= 0 then
+      -- The key lives to the end of the second in which the bucket is full.
+      local expires = full + -full % 1e6
       full = level + owed > 0 and now + min(ceil((level + owed) / rate), horizon) or 0
+      write = write or (value and full <= expires and owed == 0 and #value == BUCKET_SIZE) and IN_PLACE or WHOLE
     end
-    local state = pack(owed > 0 and OWING_BUCKET or BUCKET, now, full, level, owed)
-    return state, fits, (charged or moved) and state
+    return pack(owed > 0 and OWING_BUCKET or BUCKET, now, full, level, owed), used, debt, write
   end
 
-  -- Whole seconds, so that a batch needs few of these strings.
-  local ttls = {}
+  local ttls = {} -- a batch needs few
 
   local function save(key, value)
-    local seconds = ceil((unpack('<I7', value, 8) - now) / 1e6)
-    local ttl = ttls[seconds]
-    if not ttl then
-      ttl = millisUntil(now + seconds * 1e6)
-      ttls[seconds] = ttl
-    end
-    call('SET', key, value, 'PX', ttl)
+    local full = unpack('<I7', value, 8)
+    local expires = full + -full % 1e6
+    ttls[expires] = ttls[expires] or millisUntil(expires)
+    call('SET', key, value, 'PX', ttls[expires])
   end
 
-  return step, save
+  return change, save
 end

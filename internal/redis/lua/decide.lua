@@ -1,11 +1,10 @@
 local LIMIT = '<BBIIddd' -- algorithm, mondays, seconds, months, rate, capacity, horizon
-local CHECK = '<HHBBHddd' -- key, limit, action, role, descriptor, amount, room, origin
-local CHECK_SIZE = 32
-local REQUIRED, QUOTA, LAST = 0, 1, 128 -- LAST is added to the role of a call's last check
+local COUNTER, COUNTER_SIZE = '<Hdd', 26 -- limit, amount asked, room for it; then the most room of any check
+local CORRECTION, CORRECTION_SIZE = '<HBddd', 27 -- key, action, amount, level, origin
 
-local limits, checks = ARGV[1], ARGV[2]
+local keys, limits, counters, corrections, checks = KEYS, ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 
-local steps, saves = {}, {}
+local changes, saves, describes, capacities = {}, {}, {}, {}
 do
   local algorithms = {
     [SLIDING_WINDOW] = window,
@@ -14,84 +13,80 @@ do
     [LEAKY_BUCKET] = bucket,
     [SLIDING_LOG] = slidingLog,
   }
-  local at = 1
+  local at, n = 1, 1
   while at <= #limits do
     local l = {}
     l.algorithm, l.mondays, l.seconds, l.months, l.rate, l.capacity, l.horizon, at = unpack(LIMIT, limits, at)
-    steps[#steps + 1], saves[#saves + 1] = algorithms[l.algorithm](l)
+    changes[n], saves[n], describes[n] = algorithms[l.algorithm](l)
+    capacities[n], n = l.capacity, n + 1
   end
 end
 
-local keys = KEYS
-local values = call('MGET', spread(keys))
-local savers = {} -- for each key whose value changed, how to save it
-local states = {} -- for each check, its counter afterwards
-local verdicts = {} -- n for a check that did not fit, -n for one that did but was not admitted
-local unfit, oldValues, oldSavers = {}, {}, {}
-
--- Applies the nth check, the ith of its call. Returns whether it was the last.
-local function apply(n, i, verdict)
-  local k, l, action, role, _, amount, room, origin = unpack(CHECK, checks, (n - 1) * CHECK_SIZE + 1)
-  local value = values[k]
-  oldValues[i], oldSavers[i] = value, savers[k]
-  local state, fits, newValue = steps[l](value, action, amount, room, origin, verdict, keys[k])
-  if newValue then
-    values[k], savers[k] = newValue, saves[l]
-  end
-  return state, fits, role >= LAST
+local function counter(k)
+  return unpack(COUNTER, counters, (k - 1) * COUNTER_SIZE + 1)
 end
 
--- Decides a call of several checks again, now that some did not fit.
-local function reconsider(first, last)
-  local parts, over = {}, {}
-  for n = first, last do
-    local k, _, action, role, descriptor = unpack(CHECK, checks, (n - 1) * CHECK_SIZE + 1)
-    parts[n] = { key = k, spends = action < REFUND, role = role % LAST, descriptor = descriptor }
-    over[descriptor] = over[descriptor] or unfit[n]
-  end
-  local refused, hasQuota, quotaLeft = false, false, false
-  for n = first, last do
-    local role, fits = parts[n].role, not over[parts[n].descriptor]
-    refused = refused or role == REQUIRED and not fits
-    hasQuota, quotaLeft = hasQuota or role == QUOTA, quotaLeft or role == QUOTA and fits
-  end
-  refused = refused or hasQuota and not quotaLeft
-
-  for n = last, first, -1 do
-    values[parts[n].key], savers[parts[n].key] = oldValues[n - first + 1], oldSavers[n - first + 1]
-  end
-  for n = first, last do
-    local admitted = not (parts[n].spends and (refused or over[parts[n].descriptor]))
-    local state = apply(n, 1, admitted)
-    if not unfit[n] then
-      states[n] = state
-      verdicts[#verdicts + 1] = not admitted and -n or nil
-    end
-  end
+local function overwrite(key, value)
+  call('SETRANGE', key, '0', value)
 end
 
--- Charge each check that fits, in order, as if its call will pass. Most do.
-local first, allFit = 1, true
-for n = 1, #checks / CHECK_SIZE do
-  local state, fits, last = apply(n, n - first + 1)
-  states[n] = state
-  if not fits then
-    unfit[n], verdicts[#verdicts + 1], allFit = true, n, false
-  end
-  if last then
-    if not allFit and n > first then
-      reconsider(first, n)
-    end
-    first, allFit = n + 1, true
-  end
+-- 1. Refunds and amendments come first, and always apply.
+local found = call('MGET', spread(keys))
+local corrected = {} -- for each such key, how to save it
+for at = 1, #corrections, CORRECTION_SIZE do
+  local k, action, amount, level, origin = unpack(CORRECTION, corrections, at)
+  local l = counter(k)
+  found[k] = changes[l](found[k], action, amount, level, origin, keys[k])
+  corrected[k] = saves[l]
 end
 
--- Nothing was written until now, so an error above leaves no trace.
+-- 2. Charge each counter all that the batch asks of it. Most have room for that.
+local values, writers = {}, {}
+local contended -- the usage of those that do not
 for k = 1, #keys do
-  local save = savers[k]
-  if save then
-    save(keys[k], values[k])
+  local l, asked, room = unpack(COUNTER, counters, (k - 1) * COUNTER_SIZE + 1)
+  local value, admitted, owed, write = changes[l](found[k], ADMIT, asked, 0, 0, keys[k])
+  values[k], writers[k] = value, corrected[k] or write and (write == IN_PLACE and overwrite or saves[l])
+  if admitted + owed > room then
+    contended = contended or {}
+    contended[k] = { admitted = admitted, owed = owed, mostOwed = max(owed, capacities[l]) }
   end
 end
 
-return { now, states, verdicts }
+-- 3. If any has not, go through the calls in order, and charge again what comes out differently.
+local unfit = {}
+if contended then
+  local spent, owes
+  spent, owes, unfit = decideCalls(checks, contended)
+  for k = 1, #keys do
+    local l, asked = counter(k)
+    if (spent[k] or 0) ~= asked then
+      local value, _, _, write = changes[l](found[k], ADMIT, spent[k] or 0, 0, 0, keys[k])
+      values[k], writers[k] = value, corrected[k] or write and saves[l]
+    end
+    if owes[k] then
+      values[k], writers[k] = changes[l](values[k], OWE, owes[k], 0, 0, keys[k]), saves[l]
+    end
+  end
+end
+
+-- 4. The reply has the counters as the calls found them, from which Go works out each call's answer.
+if next(describes) then
+  for k = 1, #keys do
+    local l, asked, room, after = counter(k)
+    if describes[l] then
+      local value, _, owed = changes[l](found[k], ADMIT, 0, 0, 0, keys[k])
+      found[k] = describes[l](value, room - asked - owed, (unpack('<d', counters, after)))
+    end
+  end
+end
+
+-- 5. Nothing was written until now, so an error above leaves no trace.
+for k = 1, #keys do
+  local write = writers[k]
+  if write then
+    write(keys[k], values[k])
+  end
+end
+
+return { now, found, unfit }

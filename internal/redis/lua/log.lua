@@ -9,7 +9,7 @@
 local ENTRY, ENTRY_SIZE = '<ddd', 24
 local MAX_LOG_ENTRIES, MAX_SHOWN_ENTRIES = 65536, 64
 
--- Logs are read once for a batch, however many limits meet on one key.
+-- Each log as it was when the batch began.
 local storedLogs = {}
 
 local function entry(member)
@@ -23,42 +23,40 @@ local function entryFrom(key, at)
   return entry(call('ZRANGEBYSCORE', key, integer(at), '(+inf', 'LIMIT', '0', '1')[1])
 end
 
--- Returns the rank of the first stored entry whose running total reaches a number.
-local function rankReaching(stored, total)
-  local low, high = 0, call('ZCOUNT', stored.key, '-inf', '(+inf') - 1
-  while low < high do
-    local middle = floor((low + high) / 2)
-    if entry(call('ZRANGE', stored.key, middle, middle)[1]).to >= total then
-      high = middle
-    else
-      low = middle + 1
-    end
-  end
-  return low
-end
-
+-- Returns the first stored entry whose running total reaches a number.
 local function entryReaching(stored, total)
   if total > stored.newest.from then
     return stored.newest
   elseif total <= stored.oldest.to then
     return stored.oldest
   end
-  local rank = rankReaching(stored, total)
-  return entry(call('ZRANGE', stored.key, rank, rank)[1])
+  local low, high = 0, call('ZCOUNT', stored.key, '-inf', '(+inf') - 1
+  while true do -- ends at a find, or in an error if the entries do not add up
+    assert(low <= high, 'a log has a gap')
+    local middle = floor((low + high) / 2)
+    local found = entry(call('ZRANGE', stored.key, middle, middle)[1])
+    if found.to < total then
+      low = middle + 1
+    elseif found.from >= total then
+      high = middle - 1
+    else
+      return found
+    end
+  end
 end
 
 -- Returns as much of a log as tells when it will have room: its totals, its
--- tally, and the entries that must expire first, with and without what is owed.
-local function describeLog(log, room, debt)
+-- tally, and the entries whose expiry brings its usage from most down to least.
+local function describeLog(log, least, most)
   local stored, entries = log.stored, ''
-  local soonest, latest = max(log.total - room, stored.base + 1), min(log.total - room + debt, log.kept)
-  if room >= 0 and soonest <= latest then
-    entries = entryReaching(stored, latest).member
-    if soonest < latest then
-      local first = rankReaching(stored, soonest)
-      local last = min(rankReaching(stored, latest) - 1, first + MAX_SHOWN_ENTRIES)
-      entries = last < first and entries or table.concat(call('ZRANGE', stored.key, first, last)) .. entries
+  local soonest, latest = max(log.total - most, stored.base + 1), min(log.total - least, log.kept)
+  if soonest <= latest then
+    local count = min(latest - soonest + 1, MAX_SHOWN_ENTRIES)
+    local shown = call('ZRANGEBYSCORE', stored.key, integer(entryReaching(stored, soonest).at), '(+inf', 'LIMIT', '0', integer(count))
+    if entry(shown[#shown]).to < latest then
+      shown[#shown + 1] = entryReaching(stored, latest).member
     end
+    entries = table.concat(shown)
   end
   return pack('<ddddB', stored.base, log.kept, log.total, log.at, #log.owed) .. log.owed .. entries
 end
@@ -111,39 +109,29 @@ local function slidingLog(limit)
     end
   end
 
-  local function admit(old, action, amount, room, origin, fits)
+  local function changeAdmitted(old, action, amount, _, origin)
     local log = { stored = old.stored, kept = old.kept, total = old.total, at = old.at }
-    local changed = log.at > now + width
-    if changed then -- the clock stepped far back
+    local moved = log.at > now + width
+    if moved then -- the clock stepped far back
       log.kept, log.at = log.stored.base, dated(now)
     end
     if action == REFUND then
       truncate(log, log.total - amount)
-      return log, true, true
-    elseif action == AMEND then
-      if origin > cutoff then
-        amend(log, amount, origin)
-      end
-      return log, true, true
-    end
-    if fits == nil then
-      fits = log.total - log.stored.base <= room
-    end
-    if amount > 0 and (fits or action == COUNT) then
+    elseif action == AMEND and origin > cutoff then
+      amend(log, amount, origin)
+    elseif action == ADMIT and amount > 0 then
       append(log, now, amount)
-      changed = true
     end
-    return log, fits, changed
+    return log, old.total - log.stored.base, 0, moved or action ~= ADMIT or amount > 0
   end
 
-  local both, owedExpiry = owing(limit, admit)
+  local changeBoth, owedExpiry = owing(limit, changeAdmitted)
 
-  local function step(value, action, amount, room, origin, fits, key)
+  local function change(value, action, amount, level, origin, key)
     value = value or storedLogs[key] or read(key)
-    local log, owed, changed, debt
-    log, owed, fits, changed, debt = both(value, value.owed ~= '' and value.owed, action, amount, room, origin, fits)
+    local log, owed, used, debt, write = changeBoth(value, value.owed, action, amount, level, origin)
     log.owed = owed
-    return describeLog(log, action < REFUND and room or -1, action < REPORT and debt or 0), fits, changed and log
+    return log, used, debt, write
   end
 
   -- Adding comes before removing: a Redis that is out of memory refuses a
@@ -186,5 +174,5 @@ local function slidingLog(limit)
     call('PEXPIRE', key, millisUntil(max(log.at + width, log.owed ~= '' and owedExpiry() or 0)))
   end
 
-  return step, save
+  return change, save, describeLog
 end

@@ -1,20 +1,26 @@
 -- Decides a batch of calls. The files of this folder are joined into one script,
 -- the twin of limiter.Decide and its counters; batch.go packs the arguments.
 --
--- Each algorithm is a function that takes a limit and returns two:
+-- Each algorithm is a function that takes a limit and returns these:
 --
---   step(value, action, amount, room, origin, fits, key) -> state, fits, newValue
---     applies one check to a counter's value (false if it has none), and writes
---     nothing. If fits is given, it is the verdict. The state describes the
---     counter afterwards, for the reply; newValue is false if nothing changed.
+--   change(value, action, amount, level, origin, key) -> value, admitted, owed, write
+--     applies an action to a counter's value (false if it has none), and writes
+--     nothing. It returns the new value, the usage before the action, and
+--     whether the new value must be written: false, IN_PLACE or WHOLE.
 --   save(key, value)
---     writes a value, with a time to live.
+--     writes a whole value, with a time to live.
+--   describe(value, least, most) -> string
+--     abridges a value for the reply. Only a log has it.
 
 local call, pack, unpack, spread = redis.call, struct.pack, struct.unpack, unpack
 local floor, ceil, max, min = math.floor, math.ceil, math.max, math.min
 
 local SLIDING_WINDOW, FIXED_WINDOW, TOKEN_BUCKET, LEAKY_BUCKET, SLIDING_LOG = 1, 2, 3, 4, 5
-local TRY, COUNT, REPORT, REFUND, AMEND = 1, 2, 3, 4, 5
+local TRY, COUNT, REPORT, REFUND, AMEND = 1, 2, 3, 4, 5 -- what a check asks for
+local ADMIT, OWE = 6, 7 -- what the first three come to
+
+-- Overwriting a value of the same size, whose time to live stands, costs Redis less than half as much.
+local IN_PLACE, WHOLE = 1, 2
 
 local clock = call('TIME')
 local now = clock[1] * 1e6 + clock[2]

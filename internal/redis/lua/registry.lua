@@ -8,9 +8,9 @@
 -- ARGV is an action, the most services and instances, and the action's arguments:
 --   renew FIELD TERMS                       -> UNCHANGED, CHANGED or FULL
 --   remove FIELD                            -> UNCHANGED or CHANGED
---   read VERSION                            -> epoch, version and, unless VERSION is current, each "FIELD TERMS"
+--   read VERSION EPOCH CLOCK                -> epoch, version, clock and, unless VERSION is current, each "FIELD TERMS"
 --   restore VERSION FIELD TERMS...          -> as read
--- TERMS is "capacity lease".
+-- TERMS is "capacity lease". VERSION, EPOCH and CLOCK are those of the caller's last read.
 local UNCHANGED, CHANGED, FULL = 0, 1, 2
 local LONGEST_STEP, TIME_TO_LIVE = 500, '86400000'
 
@@ -18,6 +18,13 @@ local call, key, action = redis.call, KEYS[1], ARGV[1]
 local maxServices, maxInstances = tonumber(ARGV[2]), tonumber(ARGV[3])
 
 local own = call('HMGET', key, 'epoch', 'version', 'clock', 'seen', 'due', 'restored')
+
+-- A Redis that has come back from an old snapshot knows less than the replicas do.
+if action == 'read' and own[1] == ARGV[5] and own[3] + LONGEST_STEP < tonumber(ARGV[6]) then
+  call('DEL', key)
+  own = {}
+end
+
 local epoch, version, restored = own[1] or '', own[2] or '', own[6]
 local due = tonumber(own[5]) or 0 -- no lease ends before this; 0 if there is none
 
@@ -126,7 +133,7 @@ if result then
   return result
 end
 
-local listing = { epoch, version }
+local listing = { epoch, version, integer(clock) }
 if version ~= ARGV[4] then
   eachInstance(function(field, terms)
     listing[#listing + 1] = field .. ' ' .. terms

@@ -26,8 +26,8 @@ local function frame(limit, second)
   return start, start + limit.seconds
 end
 
--- Returns a step for one tally, which also returns the hits that it held
--- before, and a function that tells when the tallies it made have expired.
+-- Returns the change function of one tally, and a function that tells when the
+-- tallies that it made have expired.
 local function tallies(limit, ceiling)
   local seconds, slides = limit.seconds, limit.algorithm ~= FIXED_WINDOW
   local start, finish = frame(limit, floor(now / 1e6))
@@ -50,20 +50,19 @@ local function tallies(limit, ceiling)
     return sum, hits == 0 and tick or first, amount > 0 and tick > last and tick or last
   end
 
-  local function step(value, action, amount, room, origin, fits)
+  local function change(value, action, amount, _, origin)
     local from, hits, first, last, oldHits, oldFirst, oldLast = start, 0, 0, 0, 0, 0, 0
-    local tick, weight, changed = nowTick, 0, false
+    local tick, weight, write, moved = nowTick, 0, WHOLE, false
     if value then
       from, hits, first, last, oldHits, oldFirst, oldLast = unpack(TALLY, value)
-      if from ~= start then
-        if from > start and hits + oldHits > 0 then
-          from, changed = finish, from > finish
-          tick, latest = 0, finish
-        elseif slides and from == start - seconds then
-          from, hits, first, last, oldHits, oldFirst, oldLast = start, 0, 0, 0, hits, first, last
-        else
-          from, hits, first, last, oldHits, oldFirst, oldLast = start, 0, 0, 0, 0, 0, 0
-        end
+      if from == start then
+        write = IN_PLACE
+      elseif from > start and hits + oldHits > 0 then -- the clock stepped back
+        from, moved, tick, latest = finish, from > finish, 0, finish
+      elseif slides and from == start - seconds then
+        from, hits, first, last, oldHits, oldFirst, oldLast = start, 0, 0, 0, hits, first, last
+      else
+        from, hits, first, last, oldHits, oldFirst, oldLast = start, 0, 0, 0, 0, 0, 0
       end
       if tick < oldLast then
         weight = tick <= oldFirst and oldHits or max(1, floor(oldHits * (oldLast - tick) / (oldLast - oldFirst)))
@@ -71,19 +70,13 @@ local function tallies(limit, ceiling)
     end
     local used = hits + weight
 
-    if action < REFUND then
-      if fits == nil then
-        fits = used <= room
-      end
-      if amount > 0 and (fits or action == COUNT) then
-        hits, first, last = add(hits, first, last, amount, tick)
-        changed = true
-      end
+    if action == ADMIT then
+      hits, first, last = add(hits, first, last, amount, tick)
+      write = (amount > 0 or moved) and write
     elseif action == REFUND then
       local rest = max(amount - hits, 0)
       hits, first, last = add(hits, first, last, -amount, 0)
       oldHits, oldFirst, oldLast = add(oldHits, oldFirst, oldLast, rest >= weight and -oldHits or -rest, 0)
-      fits, changed = true, true
     else
       local at = min(origin, now)
       if at >= from * 1e6 or from > start then
@@ -91,10 +84,8 @@ local function tallies(limit, ceiling)
       elseif slides and at >= (from - seconds) * 1e6 then
         oldHits, oldFirst, oldLast = add(oldHits, oldFirst, oldLast, amount, tickOf(from - seconds, at))
       end
-      fits, changed = true, true
     end
-    local state = pack(TALLY, from, hits, first, last, oldHits, oldFirst, oldLast)
-    return state, fits, changed and state, used
+    return pack(TALLY, from, hits, first, last, oldHits, oldFirst, oldLast), used, 0, write
   end
 
   local function expiry()
@@ -102,54 +93,50 @@ local function tallies(limit, ceiling)
     return (slides and over + seconds or over) * 1e6
   end
 
-  return step, expiry
+  return change, expiry
 end
 
--- Puts a tally of owed cost beside any step that counts admitted hits. Returns a
--- step over both values, and a function that tells when that tally has expired.
-local function owing(limit, admit)
-  local tally, expiry = tallies(limit, limit.capacity)
+-- Puts a tally of owed cost beside a change function that counts admitted hits.
+-- Returns a change function that takes and returns both values, the owed one ''
+-- when empty, and a function that tells when that tally has expired.
+local function owing(limit, changeAdmitted)
+  local changeOwed, expiry = tallies(limit, limit.capacity)
 
-  local function step(admitted, owed, action, amount, room, origin, fits)
-    local owedNow, _, moved, debt = tally(owed, TRY, 0, 0)
-    if action == REFUND then
-      owedNow, amount = tally(owed, REFUND, amount), max(amount - debt, 0)
-    elseif action < REPORT then
-      room = room - debt
+  local function change(admitted, owed, action, amount, level, origin)
+    local ofOwed = action == OWE or action == REFUND
+    local tally, debt, _, writeOwed = changeOwed(owed ~= '' and owed, action == REFUND and REFUND or ADMIT, ofOwed and amount or 0)
+    if action == OWE then
+      action, amount = ADMIT, 0
+    elseif action == REFUND then
+      amount = max(amount - debt, 0)
     end
-    local changed
-    admitted, fits, changed = admit(admitted, action, amount, room, origin, fits)
-    if action == REPORT and not fits then
-      owedNow, _, changed = tally(owed, COUNT, amount, -1)
-    end
-    return admitted, owedNow:find('[^%z]', 5) and owedNow or '', fits, changed or moved, debt
+    local value, used, _, write = changeAdmitted(admitted, action, amount, level, origin)
+    return value, tally:find('[^%z]', 5) and tally or '', used, debt, (write or writeOwed) and WHOLE
   end
 
-  return step, expiry
+  return change, expiry
 end
 
 local function window(limit)
-  local admit, expiry = tallies(limit, MAX_HITS)
-  local both, owedExpiry, ttl
+  local changeAdmitted, expiry = tallies(limit, MAX_HITS)
+  local changeBoth, owedExpiry, ttl
 
-  local function step(value, action, amount, room, origin, fits)
-    local owes = value and #value > TALLY_SIZE
-    if not owes and action ~= REPORT then
-      return admit(value, action, amount, room, origin, fits)
+  local function change(value, action, amount, level, origin)
+    if action ~= OWE and (not value or #value == TALLY_SIZE) then
+      return changeAdmitted(value, action, amount, level, origin)
     end
-    if not both then
-      both, owedExpiry = owing(limit, admit)
+    if not changeBoth then
+      changeBoth, owedExpiry = owing(limit, changeAdmitted)
     end
-    local admitted, owed, changed
-    admitted, owed, fits, changed = both(value, owes and value:sub(TALLY_SIZE + 1), action, amount, room, origin, fits)
-    local state = admitted .. owed
-    return state, fits, changed and state
+    local admitted, owed, used, debt, write =
+      changeBoth(value, value and value:sub(TALLY_SIZE + 1) or '', action, amount, level, origin)
+    return admitted .. owed, used, debt, write
   end
 
   local function save(key, value)
-    ttl = ttl or millisUntil(max(expiry(), both and owedExpiry() or 0))
+    ttl = ttl or millisUntil(max(expiry(), changeBoth and owedExpiry() or 0))
     call('SET', key, value, 'PX', ttl)
   end
 
-  return step, save
+  return change, save
 end
