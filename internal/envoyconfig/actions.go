@@ -114,11 +114,11 @@ func fromExtension(n node) entry {
 }
 
 func metadataSource(key *metadatav3.MetadataKey) string {
-	source := "metadata " + key.GetKey()
+	parts := []string{"metadata", key.GetKey()}
 	for _, segment := range key.GetPath() {
-		source += ":" + segment.GetKey()
+		parts = append(parts, segment.GetKey())
 	}
-	return source
+	return strings.Join(parts, " ")
 }
 
 var formatOperator = regexp.MustCompile(`%[A-Z][A-Z_0-9]{2,}(\(.*\))?(:\d+)?%`)

@@ -50,11 +50,12 @@ func TestRouteMatching(t *testing.T) {
 }
 
 func TestHostPrecedence(t *testing.T) {
-	text := bootstrap{limits: "actions: [generic_key: {descriptor_value: any}]"}.String()
+	var text strings.Builder
+	text.WriteString(bootstrap{limits: "actions: [generic_key: {descriptor_value: any}]"}.String())
 	for _, domain := range []string{"api.*", "*.com", "*.example.com", "api.example.com"} {
-		text += fmt.Sprintf("            - {domains: [%q], routes: {match: {prefix: /}, route: {rate_limits: {actions: {generic_key: {descriptor_value: %[1]q}}}}}}\n", domain)
+		fmt.Fprintf(&text, "            - {domains: [%q], routes: {match: {prefix: /}, route: {rate_limits: {actions: {generic_key: {descriptor_value: %[1]q}}}}}}\n", domain)
 	}
-	router, err := read(t, text).Router("")
+	router, err := read(t, text.String()).Router("")
 	if err != nil {
 		t.Fatal(err)
 	}
