@@ -147,13 +147,13 @@ func (b *builder) strayField(key, value *yaml.Node, s *section) (known bool) {
 }
 
 func suggestField(name string, s *section) string {
-	if _, ok := closest(name, s.fields); ok {
-		return suggest(name, s.fields)
+	if strings.HasPrefix(name, "burst") { // burst_limit is spelt more like rate_limit
+		name = "burst"
 	}
-	for _, other := range sections {
-		for _, known := range other.fields {
-			if _, ok := closest(name, []string{known}); ok || strings.HasPrefix(name, known+"_") {
-				return "did you mean " + quote(known) + ", in " + other.name + "?"
+	if _, ok := closest(name, s.fields); !ok {
+		for _, other := range sections {
+			if likely, ok := closest(name, other.fields); ok {
+				return "did you mean " + quote(likely) + ", in " + other.name + "?"
 			}
 		}
 	}

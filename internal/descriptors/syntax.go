@@ -48,6 +48,7 @@ var (
 	yamlError     = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
 	leadingStar   = regexp.MustCompile(`:[ \t]+\*`)
+	noBreakSpace  = regexp.MustCompile(`(?m)^[ -]*(\w+:)?\x{a0}`)
 	leadingTab    = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
 )
 
@@ -79,6 +80,10 @@ func (f file) syntaxProblem(err error) *Problem {
 		offset, hint = offset+leadingStar.FindIndex(text)[1]-1, "; a value that starts with * needs quotes"
 	case tab != nil && (tab[0] == 0 || strings.Contains(cause, "tab character")):
 		offset, hint = offset+tab[0], "; indent with spaces, not tabs"
+	case bytes.HasPrefix(text, []byte("```")):
+		hint = "; remove the Markdown fence"
+	case noBreakSpace.Match(f.data):
+		offset, hint = noBreakSpace.FindIndex(f.data)[1]-len("\u00a0"), "; this is a no-break space, which YAML takes for a letter"
 	default:
 		offset += len(text) - len(bytes.TrimLeft(text, " "))
 		if strings.Contains(cause, "did not find expected") || strings.Contains(cause, "not allowed in this context") {

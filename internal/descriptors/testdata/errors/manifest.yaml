@@ -1,0 +1,3 @@
+# want: Kubernetes manifest
+apiVersion: v1
+kind: ConfigMap

@@ -1,0 +1,4 @@
+# want: remove the Markdown fence
+```yaml
+domain: d
+```

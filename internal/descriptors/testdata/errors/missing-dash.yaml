@@ -1,0 +1,4 @@
+# want: must be a list
+domain: d
+descriptors:
+  key: a

@@ -1,0 +1,5 @@
+# want: a whole number from 0 to 4294967295
+domain: d
+descriptors:
+  - key: a
+    rate_limit: {unit: day, requests_per_unit: -1}

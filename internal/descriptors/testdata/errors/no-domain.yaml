@@ -1,0 +1,2 @@
+# want: 2:1: domain is missing
+descriptors: []

@@ -1,0 +1,5 @@
+# want: has no unit
+domain: d
+descriptors:
+  - key: a
+    rate_limit: {}

@@ -1,0 +1,5 @@
+# want: true or false
+domain: d
+descriptors:
+  - key: a
+    shadow_mode: maybe

@@ -1,0 +1,4 @@
+# want: MERGE_DOMAIN_CONFIG
+domain: d
+---
+domain: d

@@ -1,0 +1,4 @@
+# want: 4:1: invalid YAML: found character that cannot start any token; indent with spaces
+domain: d
+descriptors:
+	- key: a

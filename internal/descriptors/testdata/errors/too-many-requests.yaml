@@ -1,0 +1,5 @@
+# want: a whole number
+domain: d
+descriptors:
+  - key: a
+    rate_limit: {unit: day, requests_per_unit: 4294967296}

@@ -1,0 +1,5 @@
+# want: needs quotes
+domain: d
+descriptors:
+  - key: a
+    value: *foo

@@ -1,0 +1,5 @@
+# want: 5:5: key is written twice
+domain: d
+descriptors:
+  - key: a
+    key: b
