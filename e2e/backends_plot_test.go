@@ -20,7 +20,7 @@ const (
 )
 
 var cascadeSeries = []struct{ name, colour string }{
-	{"served by A", "#0969da"}, {"served by B", "#80ccff"}, {"refused with 429", "#d0d7de"}, {"failed with 503", "#cf222e"},
+	{"served by A", "#0969da"}, {"served by B", "#80ccff"}, {"refused with 429", "#d0d7de"}, {"failed", "#cf222e"},
 }
 
 // writeCascade writes the runs to path.csv and path.svg.

@@ -46,7 +46,7 @@ func (s registryStore) Remove(ctx context.Context, id registry.ID) error {
 }
 
 func (s registryStore) Read(ctx context.Context, last registry.Listing) (registry.Listing, error) {
-	listing, err := parseListing(s.run(ctx, "read", last.Version), last)
+	listing, err := parseListing(s.run(ctx, "read", last.Version, last.Epoch, last.Clock), last)
 	if err != nil || listing.Epoch == last.Epoch || len(last.Registrations) == 0 {
 		return listing, err
 	}
@@ -68,11 +68,11 @@ func parseListing(reply *goredis.Cmd, last registry.Listing) (registry.Listing, 
 	if err != nil {
 		return last, err
 	}
-	listing := registry.Listing{Epoch: lines[0], Version: lines[1]}
+	listing := registry.Listing{Epoch: lines[0], Version: lines[1], Clock: lines[2]}
 	if listing.Version == last.Version {
-		return last, nil
+		listing.Registrations = last.Registrations
 	}
-	for _, line := range lines[2:] {
+	for _, line := range lines[3:] {
 		r, err := parseRegistration(line)
 		if err != nil {
 			return last, fmt.Errorf("the registry holds %q: %w", line, err)

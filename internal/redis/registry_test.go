@@ -115,6 +115,23 @@ func TestAnEmptiedRedisGetsTheRegistryBackOnce(t *testing.T) {
 	second.expect(1, 3)
 }
 
+func TestAnOldSnapshotDoesNotReplaceTheRegistry(t *testing.T) {
+	server := testbed.StartRedis(t)
+	store, client := registryAt(t, single(server.Addr)), server.Client()
+	r, key := &registryReader{t: t, store: store}, store.(registryStore).key
+	r.renew(1, time.Hour)
+	snapshot := client.Dump(t.Context(), key).Val()
+	client.HIncrBy(t.Context(), key, "clock", time.Minute.Milliseconds())
+	r.remove(1)
+	r.renew(2, time.Hour)
+	r.expect(2)
+
+	if err := client.RestoreReplace(t.Context(), key, time.Hour, snapshot).Err(); err != nil {
+		t.Fatal(err)
+	}
+	r.expect(2)
+}
+
 func TestARestoredRegistryKeepsItsBound(t *testing.T) {
 	r := &registryReader{t: t, store: registryAt(t, single(testbed.StartRedis(t).Addr)), last: registry.Listing{Epoch: "lost", Version: "lost"}}
 	for port := range registry.MaxInstances {

@@ -49,9 +49,12 @@ func (r *Registry) update(ctx context.Context, due bool) {
 		r.noteRead(err)
 	}
 	now := time.Now()
-	if err == nil && listing.Version != r.listing.Version {
-		r.record(listing, now)
-		due = true
+	if err == nil {
+		if listing.Version != r.listing.Version {
+			r.record(listing.Registrations, now)
+			due = true
+		}
+		r.listing = listing
 	}
 	for name, h := range r.histories {
 		due = h.settle(now) || due
@@ -82,9 +85,8 @@ func (r *Registry) noteRead(err error) {
 	}
 }
 
-func (r *Registry) record(listing Listing, now time.Time) {
-	r.listing = listing
-	groups := byService(listing.Registrations)
+func (r *Registry) record(registrations []Registration, now time.Time) {
+	groups := byService(registrations)
 	for name, instances := range groups {
 		switch {
 		case r.histories[name] != nil:
