@@ -18,19 +18,23 @@ import (
 	"github.com/envoy-rls/envoy-rls/internal/testbed/native"
 )
 
-func TestAlertsFireOnlyForLastingTrouble(t *testing.T) {
-	cmd := exec.Command(testbed.Program(t, "promtool"), "test", "rules", testbed.RepoPath(t, "deploy/monitoring/alerts_test.yml"))
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Errorf("%v\n%s", err, output)
+func TestMonitoringFilesPassPromtool(t *testing.T) {
+	for _, args := range [][]string{{"check", "config", "prometheus.yml"}, {"test", "rules", "alerts_test.yml"}} {
+		cmd := exec.Command(testbed.Program(t, "promtool"), args...)
+		cmd.Dir = testbed.RepoPath(t, "deploy/monitoring")
+		if output, err := cmd.CombinedOutput(); err != nil {
+			t.Errorf("promtool %v: %v\n%s", args, err, output)
+		}
 	}
 }
 
-// startPrometheus runs the shipped configuration at a faster pace. It returns
-// a function that gives the values of a query's series.
+// startPrometheus runs the shipped configuration at a faster pace, on one target.
+// It returns a function that gives the values of a query's series.
 func startPrometheus(t *testing.T, target string) func(query string) []string {
 	t.Helper()
-	config := strings.NewReplacer("15s", "250ms", "envoy-rls:8080", target, "alerts.yml", testbed.RepoPath(t, "deploy/monitoring/alerts.yml")).
+	config := strings.NewReplacer("15s", "250ms", "alerts.yml", testbed.RepoPath(t, "deploy/monitoring/alerts.yml")).
 		Replace(testbed.RepoFile(t, "deploy/monitoring/prometheus.yml"))
+	config = regexp.MustCompile(`dns_sd_configs:.*`).ReplaceAllString(config, `static_configs: [{targets: ["`+target+`"]}]`)
 	addr := testbed.FreeAddr(t)
 	cmd := exec.Command(testbed.Program(t, "prometheus"),
 		"--config.file", testbed.WriteFile(t, "prometheus.yml", config), "--storage.tsdb.path", t.TempDir(), "--web.listen-address", addr)

@@ -6,5 +6,5 @@ rule_files: [alerts.yml]
 
 scrape_configs:
   - job_name: envoy-rls
-    static_configs:
-      - targets: ["envoy-rls:8080"] # the HTTP port of each replica
+    # Each replica has its own counts, and the name has an address for each.
+    dns_sd_configs: [{names: [ratelimit], type: A, port: 8080}]
