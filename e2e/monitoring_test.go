@@ -65,8 +65,10 @@ func startPrometheus(t *testing.T, target string) func(query string) []string {
 func dashboardQueries(t *testing.T) (queries []string) {
 	t.Helper()
 	var dashboard struct {
-		Templating struct{ List []struct{ Type, Query string } }
-		Panels     []struct{ Targets []struct{ Expr string } }
+		Templating struct {
+			List []struct{ Type, Query string }
+		}
+		Panels []struct{ Targets []struct{ Expr string } }
 	}
 	if err := json.Unmarshal([]byte(testbed.RepoFile(t, "deploy/monitoring/dashboard.json")), &dashboard); err != nil {
 		t.Fatal(err)

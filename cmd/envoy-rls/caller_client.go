@@ -28,7 +28,7 @@ func adminClient(cmd *cobra.Command) (*admin.Client, error) {
 		if token != "" {
 			return nil, errors.New("RLS_ADMIN_TOKEN and RLS_ADMIN_TOKEN_FILE are both set: unset one")
 		}
-		data, err := os.ReadFile(path)
+		data, err := os.ReadFile(path) //nolint:gosec // the operator names the file
 		if err != nil {
 			return nil, fmt.Errorf("RLS_ADMIN_TOKEN_FILE: %w", err)
 		}
