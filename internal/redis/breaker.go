@@ -35,12 +35,22 @@ func (b *breaker) up() bool { return !b.open.Load() }
 func (b *breaker) record(err error, took, patience time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.patience = max(patience, minSlow)
-	if err = b.judgeLocked(err, took); err == nil {
-		b.failures = 0
-		return
+	patience = max(patience, minSlow)
+	switch err = judge(err, took, patience); {
+	case err != nil:
+		// The most patient of those who failed, so that one hurried call cannot
+		// set a pace that no probe will meet.
+		if b.failures == 0 || patience > b.patience {
+			b.patience = patience
+		}
+		b.failLocked(err)
+	case b.failures > 0 && took > b.patience:
+		// In time only for callers more patient than those who are failing. Writing
+		// back their hits is such a caller, and must not keep the breaker closed.
+		b.failures--
+	default:
+		b.failures, b.patience = 0, patience
 	}
-	b.failLocked(err)
 }
 
 // probed notes a probe. Its success says nothing against the calls that are
@@ -53,7 +63,7 @@ func (b *breaker) probed(err error, took time.Duration) {
 		b.failLocked(err)
 	case b.up():
 		b.failures = max(b.failures-1, 0)
-	case b.judgeLocked(nil, took) == nil:
+	case took <= b.patience:
 		b.failures = 0
 		b.open.Store(false)
 		b.log.Info("Redis is available again")
@@ -67,9 +77,9 @@ func (b *breaker) trip(err error) {
 	}
 }
 
-func (b *breaker) judgeLocked(err error, took time.Duration) error {
-	if err == nil && took > b.patience {
-		return fmt.Errorf("it takes %v to answer, and calls can wait %v", took.Round(time.Millisecond), b.patience.Round(time.Millisecond))
+func judge(err error, took, patience time.Duration) error {
+	if err == nil && took > patience {
+		return fmt.Errorf("it takes %v to answer, and calls can wait %v", took.Round(time.Millisecond), patience.Round(time.Millisecond))
 	}
 	return err
 }

@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
+	"golang.org/x/sync/errgroup"
 )
 
 // An Endpoint says where Redis is and how to get in.
@@ -106,7 +108,21 @@ func (e Endpoint) checkSentinels(ctx context.Context, ioTimeout time.Duration) e
 	return failure
 }
 
-var pingScript = newScript("return 1")
+// accessScript tries each command that counting needs, to no effect. Without it a
+// user who lacks one would pass every probe and fail every call.
+var accessScript = newScript(`
+local key = KEYS[1]
+for _, command in ipairs({
+  { 'MGET', key }, { 'SET', key, '', 'XX' }, { 'PEXPIRE', key, 1 }, { 'ZADD', key, 'XX', 0, '' },
+  { 'ZCARD', key }, { 'ZCOUNT', key, 0, 0 }, { 'ZRANGE', key, 0, 0 }, { 'ZRANGEBYSCORE', key, 0, 0 },
+  { 'SETRANGE', key, 0, '' }, { 'ZREM', key, '' }, { 'ZREMRANGEBYSCORE', key, 0, 0 }, { 'TIME' },
+}) do
+  local reply = redis.pcall(unpack(command))
+  if type(reply) == 'table' and reply.err then
+    return { err = reply.err .. ' (' .. command[1] .. ')' }
+  end
+end
+return 1`)
 
 // survey makes the first contact, and returns the primaries that it found.
 func (s *Store) survey(ctx context.Context, e Endpoint, ioTimeout time.Duration) (primaries, error) {
@@ -119,11 +135,7 @@ func (s *Store) survey(ctx context.Context, e Endpoint, ioTimeout time.Duration)
 		if err != nil {
 			return found, blame("redis cluster "+e.String(), err)
 		}
-		// One node's absence is for its own breaker to find.
-		if err, ok := errors.AsType[setupError](blame("redis cluster node "+located[0], s.beat(ctx, 0, replicaLease))); ok {
-			return found, err
-		}
-		return located, nil
+		return located, s.checkNodes(ctx, located)
 	}
 	if e.MasterName != "" {
 		if err := e.checkSentinels(ctx, ioTimeout); err != nil {
@@ -135,9 +147,9 @@ func (s *Store) survey(ctx context.Context, e Endpoint, ioTimeout time.Duration)
 	// A Cluster node redirects some partition; a proxy in front of shards does not.
 	calls := make([]scriptCall, partitions)
 	for p := range calls {
-		calls[p] = pingScript.call(ctx, 1, append(make([]any, scriptArgs), s.keys.named(partition(p), "")))
+		calls[p] = accessScript.call(ctx, 1, append(make([]any, scriptArgs), s.keys.named(partition(p), "")))
 	}
-	pingScript.run(ctx, s.client, calls)
+	accessScript.run(ctx, s.client, calls)
 	for _, c := range calls {
 		if replied(c.Err(), "MOVED") {
 			return found, setupError{fmt.Errorf("%s: it is a node of a Redis Cluster; set REDIS_TYPE=cluster", hop)}
@@ -147,6 +159,28 @@ func (s *Store) survey(ctx context.Context, e Endpoint, ioTimeout time.Duration)
 		return found, blame(hop, err)
 	}
 	return found, blame(hop, s.beat(ctx, 0, replicaLease))
+}
+
+// checkNodes tries each primary of a Cluster, since each has users of its own.
+// A node's absence is for its breaker to find.
+func (s *Store) checkNodes(ctx context.Context, located primaries) error {
+	var nodes errgroup.Group
+	for p, name := range located {
+		if name == offline || slices.Index(located[:], name) < p {
+			continue
+		}
+		nodes.Go(func() error {
+			err := accessScript.runOnce(ctx, s.client, []string{s.keys.named(partition(p), "")}).Err()
+			if err == nil {
+				err = s.beat(ctx, partition(p), replicaLease)
+			}
+			if misconfigured(err) {
+				return blame("redis cluster node "+name, err)
+			}
+			return nil
+		})
+	}
+	return nodes.Wait()
 }
 
 // LogClientTo sends what go-redis says, which repeats at every failed dial, to

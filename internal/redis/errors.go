@@ -45,7 +45,8 @@ func passing(err error) bool {
 func fateAfter(err error) limiter.Fate {
 	_, unsent := errors.AsType[unsentError](err)
 	op, isOp := errors.AsType[*net.OpError](err)
-	if unsent || isOp && op.Op == "dial" || passing(err) ||
+	unrouted := errors.Is(err, goredis.ErrClusterTopologyUnhealthy) || errors.Is(err, goredis.ErrPoolTimeout)
+	if unsent || unrouted || isOp && op.Op == "dial" || passing(err) ||
 		replied(err, "NOSCRIPT", "NOAUTH", "WRONGPASS", "MOVED", "ASK", "CROSSSLOT") {
 		return limiter.NotSent
 	}

@@ -2,6 +2,7 @@ package redis
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 )
@@ -30,7 +31,7 @@ func (s *shard) probe(ctx context.Context) {
 	defer ticker.Stop()
 	for lastGood := (time.Time{}); ctx.Err() == nil; {
 		if start := time.Now(); !s.breaker.up() || start.Sub(lastGood) >= beatInterval {
-			err := s.store.beat(ctx, partition(s.home.Load()), replicaLease)
+			err := s.beatOnce(ctx)
 			if ctx.Err() != nil {
 				return
 			}
@@ -44,6 +45,17 @@ func (s *shard) probe(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// beatOnce limits a probe's time. Left alone, the Cluster client would wait for a frozen node four times over.
+func (s *shard) beatOnce(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*s.store.maxWait)
+	defer cancel()
+	err := s.store.beat(ctx, partition(s.home.Load()), replicaLease)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errNoAnswerInTime
+	}
+	return err
 }
 
 // A census counts the server's replicas. It believes a rise at once and a fall

@@ -2,6 +2,7 @@ package redis
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -66,6 +67,9 @@ func (s *Store) startShard(ctx context.Context, name string, home partition, cau
 		breaker: &breaker{log: s.log.With("shard", name), patience: s.maxWait},
 	}
 	sh.home.Store(uint32(home))
+	if name == offline {
+		cause = goredis.ErrClusterTopologyUnhealthy
+	}
 	if cause != nil {
 		sh.breaker.trip(cause)
 	}
@@ -74,15 +78,26 @@ func (s *Store) startShard(ctx context.Context, name string, home partition, cau
 	return sh
 }
 
-// locate looks up the partitions in the Cluster client's map of slots.
+// offline names the primary of partitions that the Cluster had declared failed
+// before we first saw it. go-redis does not give the address of such a node.
+const offline = "offline"
+
+// locate looks up the partitions in the Cluster client's map of slots. One whose
+// primary has failed stays where it is, and the others are found all the same.
 func (s *Store) locate(ctx context.Context, cluster *goredis.ClusterClient) (primaries, error) {
 	var found primaries
 	for p := range found {
 		node, err := cluster.MasterForKey(ctx, s.keys.named(partition(p), ""))
-		if err != nil {
+		switch sh := s.routes.shard(partition(p)); {
+		case err == nil:
+			found[p] = node.Options().Addr
+		case !errors.Is(err, goredis.ErrClusterTopologyUnhealthy):
 			return found, err
+		case sh != nil:
+			found[p] = sh.name
+		default:
+			found[p] = offline
 		}
-		found[p] = node.Options().Addr
 	}
 	return found, nil
 }
