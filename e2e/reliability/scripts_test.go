@@ -1,0 +1,91 @@
+package reliability
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/envoy-rls/envoy-rls/internal/testbed"
+)
+
+func TestAScriptWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
+	t.Parallel()
+	t.Run("single", func(t *testing.T) {
+		t.Parallel()
+		node := testbed.StartRedis(t)
+		proxy := testbed.StartProxy(t, node.Addr)
+		loseReplies(startReplica(t, redisAt(proxy.Addr), patient), node, proxy)
+	})
+	t.Run("Cluster", func(t *testing.T) {
+		t.Parallel()
+		node := testbed.StartCluster(t, 1, 0).Nodes[0]
+		proxy := testbed.StartProxy(t, node.Addr)
+		for setting, value := range map[string]string{"cluster-announce-ip": "127.0.0.1", "cluster-announce-port": testbed.Port(proxy.Addr)} {
+			must(t, node.Client().ConfigSet(t.Context(), setting, value).Err())
+		}
+		testbed.Eventually(t, "the node to announce its proxy", func() bool {
+			return strings.Contains(node.Client().ClusterNodes(t.Context()).Val(), proxy.Addr+"@")
+		})
+		loseReplies(startReplica(t, clusterAt([]string{proxy.Addr}), patient), node, proxy)
+	})
+}
+
+// loseReplies breaks the connection after a script has run and before its reply
+// arrives. The network is sound from then on, so a second try would count.
+func loseReplies(r *replica, node *testbed.Redis, proxy *testbed.Proxy) {
+	t := r.t
+	keys := func() int64 { return node.Client().DBSize(t.Context()).Val() }
+	tries, lost := 0, 0
+	testbed.Eventually(t, "five replies to be lost", func() bool {
+		tries++
+		c := quota(tries)
+		r.usedInRedis(c)
+		known, fallbacks := keys(), r.fallbacks()
+		proxy.DropReplies()
+		answered := make(chan error, 1)
+		go func() {
+			_, err := r.hit(t.Context(), c)
+			answered <- err
+		}()
+		// A heartbeat may have taken the open connection, and a new one gets no further than its greeting.
+		ran := false
+		for giveUp := time.Now().Add(time.Second); !ran && time.Now().Before(giveUp); time.Sleep(time.Millisecond) {
+			ran = keys() > known
+		}
+		proxy.Heal()
+		must(t, <-answered)
+		if ran {
+			lost++
+			equal(t, "calls decided in process", r.fallbacks()-fallbacks, 1)
+			equal(t, "hits counted for one call", r.usedInRedis(c), 1)
+		}
+		return lost == 5
+	})
+}
+
+// https://github.com/envoyproxy/ratelimit/issues/80
+func TestACallIsOneRoundTripAndItsKeysExpire(t *testing.T) {
+	t.Parallel()
+	const calls = 20
+	node := testbed.StartRedis(t)
+	r := startReplica(t, redisAt(node.Addr), patient)
+	for i := range calls {
+		r.admits(1, caller{"every", fmt.Sprint(i)}, caller{"every", "shared"})
+	}
+	equal(t, "round trips", r.metric("ratelimit_redis_round_trip_seconds"), calls)
+	equal(t, "scripts", r.metric("ratelimit_redis_scripts_total"), calls)
+
+	// A full bucket's key, or a window's at the turn of a minute, may be gone already.
+	keys := node.Client().Keys(t.Context(), "*").Val()
+	if len(keys) < 2*calls {
+		t.Errorf("Redis holds only %d keys", len(keys))
+	}
+	for _, key := range keys {
+		if ttl := node.Client().PTTL(t.Context(), key).Val(); ttl == redis.KeepTTL || ttl > 2*time.Minute+time.Second {
+			t.Errorf("%s lives for %v, want at most two windows", key, ttl)
+		}
+	}
+}
