@@ -87,7 +87,7 @@ func (r *Rules) Explain(domain string, entries []Entry) Explanation {
 		e.Summary = fmt.Sprintf("no limit: entry %d, %s, matches nothing in %s", matched+1, quoteEntry(entries[matched]), place)
 		e.Hints = node.nearMisses(entries[matched])
 	}
-	e.Near = sample(node.children, func(n *Node) string { return n.Step.String() })
+	e.Near = sample(node.children, func(n *Node) string { return n.String() })
 	e.Hints = slices.Concat(e.Hints, d.otherRoutes(entries, matched), r.otherDomains(entries))
 	return e
 }

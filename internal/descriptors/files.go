@@ -76,7 +76,7 @@ func readFiles(listed []file) []file {
 
 // readFile reads no more than it takes to tell that a file is too large.
 func readFile(path string) ([]byte, error) {
-	f, err := os.Open(path) //nolint:gosec // the operator chooses the rule files
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

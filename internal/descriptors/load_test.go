@@ -103,7 +103,7 @@ func TestSpellingsOfOneRule(t *testing.T) {
 }
 
 func TestValuesStayAsWritten(t *testing.T) {
-	for _, value := range strings.Fields("404 007 0x1F true Yes off 2024-01-01 10.0.0.1 1.50 1e3 08 $10") {
+	for value := range strings.FieldsSeq("404 007 0x1F true Yes off 2024-01-01 10.0.0.1 1.50 1e3 08 $10") {
 		rules := parse(t, "domain: d\ndescriptors: [{key: a, value: "+value+", rate_limit: {unlimited: y, unit: seconds}}]")
 		if got := rules.All()[0].Path[0].Value; got != value {
 			t.Errorf("%s became %s", value, got)

@@ -97,7 +97,7 @@ func TestPatternsAndNetworksMayShareACounter(t *testing.T) {
 }
 
 func TestPatternIndexAgreesWithTryingEachInTurn(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // seeded test data
+	random := rand.New(rand.NewPCG(1, 2))
 	word := func(alphabet string, length int) (w string) {
 		for range length {
 			w += string(alphabet[random.IntN(len(alphabet))])
@@ -126,7 +126,7 @@ func TestPatternIndexAgreesWithTryingEachInTurn(t *testing.T) {
 }
 
 func TestNetworkIndexAgreesWithTryingEachInTurn(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // seeded test data
+	random := rand.New(rand.NewPCG(1, 2))
 	prefix := func() netip.Prefix {
 		return netip.MustParsePrefix(fmt.Sprintf("10.0.0.%d/%d", random.IntN(256), 25+random.IntN(8))).Masked()
 	}

@@ -30,7 +30,7 @@ type Problem struct {
 func (p Problem) String() string { return p.Position.String() + ": " + p.Message }
 
 // Problems is the error for rules that do not load.
-type Problems []Problem
+type Problems []Problem //nolint:errname // also the list of warnings
 
 // Error lists every problem, one to a line.
 func (ps Problems) Error() string {

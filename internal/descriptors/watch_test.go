@@ -135,7 +135,7 @@ func TestHalfWrittenFileIsNotApplied(t *testing.T) {
 		if runtime.GOOS != "linux" {
 			return // nothing else reports an open writer
 		}
-		f, err := os.Create(path) //nolint:gosec // the test's own file
+		f, err := os.Create(path)
 		must(t, err)
 		_, err = f.WriteString(limitOf(5)[:len("domain: d\n")])
 		must(t, err)

@@ -53,7 +53,7 @@ func (w *writers) follow(root string, files []file) {
 	}
 	for wd := range old {
 		if !w.dirs[wd] {
-			_, _ = unix.InotifyRmWatch(w.fd, uint32(wd)) //nolint:gosec // the kernel's own number; a stale one is refused
+			_, _ = unix.InotifyRmWatch(w.fd, uint32(wd))
 		}
 	}
 	maps.DeleteFunc(w.open, func(e dirEntry, _ bool) bool { return !w.dirs[e.dir] })
