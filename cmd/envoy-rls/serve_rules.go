@@ -10,22 +10,30 @@ import (
 
 	"github.com/envoy-rls/envoy-rls/internal/descriptors"
 	"github.com/envoy-rls/envoy-rls/internal/settings"
+	"github.com/envoy-rls/envoy-rls/internal/xds"
 )
 
 func ruleOptions(s settings.Rules) descriptors.Options {
 	return descriptors.Options{MergeDomains: s.MergeDomains, DefaultAlgorithm: s.DefaultAlgorithm, DefaultCharge: s.DefaultCharge}
 }
 
-// followRules keeps the rules current. It returns once rule files have loaded.
+// followRules keeps the rules current.
 func (a *app) followRules(context.Context) error {
 	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
+	signal.Notify(hangups, syscall.SIGHUP) // with xDS too, where it would otherwise end the process
 	a.fronts.SetReady(!a.settings.Rules.NeededForHealth)
+	if a.settings.XDS.Enabled {
+		return a.subscribe()
+	}
+	return a.watchFiles(hangups)
+}
 
+// watchFiles returns once the rule files have loaded.
+func (a *app) watchFiles(reload <-chan os.Signal) error {
 	loaded := make(chan struct{})
 	done := sync.OnceFunc(func() { close(loaded) })
 	a.tasks.Go(func() error {
-		err := descriptors.Watch(a.running, a.settings.Rules.Path, ruleOptions(a.settings.Rules), hangups, func(rules *descriptors.Rules, err error) {
+		err := descriptors.Watch(a.running, a.settings.Rules.Path, ruleOptions(a.settings.Rules), reload, func(rules *descriptors.Rules, err error) {
 			a.applyRules(rules, err)
 			done()
 		})
@@ -40,6 +48,25 @@ func (a *app) followRules(context.Context) error {
 	case <-a.running.Done():
 		return context.Cause(a.running)
 	}
+}
+
+// subscribe does not wait for rules: a management server may have none yet.
+func (a *app) subscribe() (err error) {
+	x := &a.settings.XDS
+	o := xds.Options{
+		Address: x.Target, NodeID: x.NodeID, NodeMetadata: x.NodeMetadata, Headers: map[string]string{},
+		MaxMessageBytes: x.MaxMessageBytes, Rules: ruleOptions(a.settings.Rules), Log: a.log,
+	}
+	for name, value := range x.Headers {
+		o.Headers[name] = value.Reveal()
+	}
+	if x.TLS != nil {
+		if o.TLS, err = x.TLS.Config(a.log); err != nil {
+			return fmt.Errorf("TLS for xDS: %w", err)
+		}
+	}
+	a.tasks.Go(func() error { return xds.Subscribe(a.running, o, a.applyRules) })
+	return nil
 }
 
 func (a *app) applyRules(rules *descriptors.Rules, err error) {
