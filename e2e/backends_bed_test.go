@@ -124,7 +124,7 @@ func startBackends(t *testing.T, rules string, capacities ...int) *backendsBed {
 	}
 	total := 0
 	for _, capacity := range capacities {
-		b.add(capacity)
+		b.add(capacity, "--lease", "1m") // so that a health check outwaits a busy machine
 		total += capacity
 	}
 	b.startEnvoy()

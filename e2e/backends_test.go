@@ -126,7 +126,10 @@ func TestAnOutageOfRedisNeverReadsAsNoInstances(t *testing.T) {
 		"it outlasts every lease": {func(r *testbed.Redis) { r.Freeze() }, func(r *testbed.Redis) { r.Thaw() }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			bed := startBackends(t, exampleBackendRules(t), 100, 50)
+			bed := startBackends(t, exampleBackendRules(t))
+			bed.add(100)
+			bed.add(50)
+			bed.await(2, 150)
 			holds := func(d time.Duration) {
 				t.Helper()
 				for start := time.Now(); time.Since(start) < d; time.Sleep(50 * time.Millisecond) {

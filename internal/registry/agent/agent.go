@@ -87,12 +87,9 @@ func Run(ctx context.Context, o Options) error {
 
 func (a *agent) step(ctx context.Context) error {
 	err := a.checkHealth(ctx)
-	switch {
-	case ctx.Err() != nil:
-		return nil
-	case err == nil:
+	if err == nil {
 		err = a.renew(ctx)
-	default:
+	} else {
 		err = a.leave(ctx, err)
 	}
 	if !a.accepted && rejected(err) {
