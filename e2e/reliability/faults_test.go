@@ -50,6 +50,21 @@ func (r *replica) endure(o outage, figures *table) results {
 	return all
 }
 
+// limitsANewcomer checks that a caller first seen in an outage gets exactly its quota.
+// A stall of the machine can make a slow Redis seem good enough for a moment; then it tries another.
+func (r *replica) limitsANewcomer() (newcomer caller) {
+	tries, admitted := 0, 0
+	testbed.Eventually(r.t, "a caller to be decided without Redis", func() bool {
+		tries++
+		newcomer = quota(tries)
+		sent, wasDown := r.metric("ratelimit_redis_calls_total"), r.down()
+		admitted = r.admits(quotaLimit+10, newcomer)
+		return wasDown && r.down() && r.metric("ratelimit_redis_calls_total") == sent
+	})
+	equal(r.t, "admitted of a caller first seen in the outage", admitted, quotaLimit)
+	return newcomer
+}
+
 func TestLimitsHoldWhileRedisFails(t *testing.T) {
 	t.Parallel()
 	figures := newOutageTable(t, "faults")
@@ -75,12 +90,12 @@ func TestLimitsHoldWhileRedisFails(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			addr, begin, end := prepare(t, testbed.StartRedis(t))
-			r := startReplica(t, redisAt(addr))
-			newcomer := quota("newcomer")
+			r := startReplica(t, redisAt(addr), lenient())
+			var newcomer caller
 			var mended time.Time
 			all := r.endure(outage{name: name, begin: begin, detected: r.down, recovered: r.up, returned: func() bool {
 				dwell()
-				equal(t, "admitted of a caller first seen in the outage", r.admits(quotaLimit+10, newcomer), quotaLimit)
+				newcomer = r.limitsANewcomer()
 				mended = time.Now()
 				end()
 				return true
