@@ -103,6 +103,10 @@ func (h *holding) release() { h.reserved.Add(-1) }
 // hold returns when the slot comes. A call that is cancelled leaves its slot
 // unused, since the slots after it are already given.
 func (h *holding) hold(ctx context.Context, slot time.Time, resp *Response) error {
+	if deadline, ok := ctx.Deadline(); ok && slot.After(deadline) {
+		resp.giveUp("deadline") // the store was slow; a late answer would let the request through
+		return nil
+	}
 	h.held.Inc()
 	defer h.held.Dec()
 	wait, cancel := context.WithCancel(ctx)
@@ -112,6 +116,11 @@ func (h *holding) hold(ctx context.Context, slot time.Time, resp *Response) erro
 	if h.sleeper.SleepUntil(wait, slot) == nil {
 		return nil
 	}
-	resp.Refused, resp.RetryAfter, resp.RefusedBy = true, time.Second, "shutdown"
+	resp.giveUp("shutdown")
 	return ctx.Err()
+}
+
+// giveUp refuses a call that has a slot but cannot be held until then.
+func (r *Response) giveUp(cause string) {
+	r.Refused, r.RetryAfter, r.RefusedBy = true, time.Second, cause
 }

@@ -33,8 +33,6 @@ func (t *target) limited() bool { return t.end > t.first }
 
 func (t *target) shadow() bool { return t.rule != nil && t.rule.Shadow }
 
-func (p *plan) checksOf(t *target) []limiter.Check { return p.checks[t.first:t.end] }
-
 // name returns the name of the limit behind one of a target's checks.
 func (p *plan) name(t *target, check int) string {
 	if t.rule == nil {

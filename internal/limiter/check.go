@@ -124,7 +124,7 @@ func (c *Check) room(cost float64) float64 {
 type Bounds struct {
 	Shape
 	Rate     float64 // hits per window
-	Capacity float64 // one budget in the counter's measure: the most that may be owed
+	Capacity float64 // the most that may be owed, in the counter's measure
 	Horizon  Instant // a bucket forgets everything this long after its last charge
 }
 
@@ -137,6 +137,17 @@ func (l *Limit) Bounds() Bounds {
 			refill = min(math.Ceil(b.Capacity/b.Rate), float64(micros(MaxWindow)))
 		}
 		b.Horizon = 2*Instant(refill) + micros(l.MaxDelay)
+		// A bucket that owed just one budget would open again with the next token.
+		b.Capacity = float64(b.Horizon) * b.Rate
+	}
+	return b
+}
+
+// bounds returns the limit's bounds, with time to refill a hit that counts for all sharers.
+func (c *Check) bounds() Bounds {
+	b := c.Limit.Bounds()
+	if c.Sharers > 1 && c.Limit.IsBucket() && b.Rate > 0 {
+		b.Horizon += Instant(min(float64(c.Sharers)*c.Limit.hitSize()/b.Rate, float64(micros(MaxWindow))))
 	}
 	return b
 }

@@ -21,7 +21,7 @@ func Decide(now Instant, call []Check, usages []*Usage) {
 func Replay(now Instant, call []Check, usages []*Usage) { charge(now, call, usages, false) }
 
 func (c *Check) correct(now Instant, u *Usage) {
-	b, t := c.Limit.Bounds(), c.Terms()
+	b, t := c.bounds(), c.Terms()
 	counter := u.counter(b.Algorithm)
 	counter.advance(b, now)
 	if t.Action == ActRefund {
@@ -41,7 +41,11 @@ func charge(now Instant, call []Check, usages []*Usage, judge bool) {
 		c.step(now, usages[i], judge)
 		allFit = allFit && c.Fits
 	}
-	if allFit || !withdraw(call) {
+	if allFit {
+		return
+	}
+	waitForRepeats(call, usages)
+	if !withdraw(call) {
 		return
 	}
 	for i := len(call) - 1; i >= 0; i-- {
@@ -58,10 +62,29 @@ func charge(now Instant, call []Check, usages []*Usage, judge bool) {
 	}
 }
 
+// waitForRepeats lengthens the wait of a check that repeats a counter by the
+// room that the refused checks before it will need.
+func waitForRepeats(call []Check, usages []*Usage) {
+	for i := 1; i < len(call); i++ {
+		if c := &call[i]; !c.Fits {
+			t, needed := c.Terms(), 0.0
+			for j := range i {
+				if usages[j] == usages[i] && !call[j].Fits && call[j].Limit.Charge != ChargeAlways {
+					needed += call[j].Terms().Amount
+				}
+			}
+			if needed > 0 {
+				t.Room -= needed
+				c.report(c.bounds(), t, c.At)
+			}
+		}
+	}
+}
+
 // step charges a check to its counter. With judge it first finds out whether
 // the check fits; without, the verdict in the outcome stands.
 func (c *Check) step(now Instant, stored *Usage, judge bool) {
-	b, t := c.Limit.Bounds(), c.Terms()
+	b, t := c.bounds(), c.Terms()
 	c.Usage = *stored
 	counter := c.Usage.counter(b.Algorithm)
 	changed := counter.advance(b, now)

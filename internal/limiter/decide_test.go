@@ -91,6 +91,45 @@ func TestSharersGrantTheirShareRoundedUp(t *testing.T) {
 	}
 }
 
+func TestManySharersOfASmallBurstKeepTheirRate(t *testing.T) {
+	c, hit, passed := newCounter(), storetest.Spend("a", storetest.Limit(limiter.TokenBucket, 60, time.Minute), 1), 0
+	hit.Limit.Burst, hit.Sharers = 1, 10
+	for range 600 {
+		if c.apply(hit).Fits {
+			passed++
+		}
+		c.wait(100 * time.Millisecond)
+	}
+	if passed != 6 {
+		t.Errorf("%d hits passed in a minute; want a tenth of 60", passed)
+	}
+}
+
+func TestHistoryRebuildsAWindowWithItsDates(t *testing.T) {
+	c, hit := newCounter(), storetest.Spend("a", storetest.Limit(limiter.SlidingWindow, 66, time.Minute), 1)
+	for range 90 {
+		c.apply(hit)
+		c.wait(time.Second)
+	}
+	rebuilt := counter{now: c.now}
+	for _, batch := range c.usage.History(&hit.Limit, c.now) {
+		rebuilt.apply(hit.Correction(limiter.Amend, batch.Hits, limiter.Origin{At: batch.At}))
+	}
+	if rebuilt.usage.Window.Admitted != c.usage.Window.Admitted {
+		t.Errorf("rebuilt %+v; want %+v", rebuilt.usage.Window.Admitted, c.usage.Window.Admitted)
+	}
+}
+
+func TestAnAbridgedLogReleasesItsHitsEvenly(t *testing.T) {
+	c, l := newCounter(), storetest.Limit(limiter.SlidingLog, 31, time.Minute)
+	c.usage.Log = limiter.LogUsage{Older: []limiter.LogEntry{{At: c.now, Total: 1}}, Newest: limiter.LogEntry{At: c.now.Add(30 * time.Second), Total: 31}}
+	c.usage.Log.Interpolate()
+	c.wait(70 * time.Second)
+	if got := c.remaining(l); got != 11 {
+		t.Errorf("%d remain; want the 11 of the first 10 s", got)
+	}
+}
+
 // TestWorstCases checks, on random bursts, the most that each algorithm admits
 // in any rolling window against the bound that docs/algorithms.md gives.
 func TestWorstCases(t *testing.T) {

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"math"
 	"slices"
 	"sort"
 )
@@ -73,6 +74,22 @@ func (g *LogUsage) truncate(total float64) {
 		g.Newest, g.Older = g.Older[n], slices.Clip(g.Older[:n])
 	}
 	g.Newest.Total = total
+}
+
+// Interpolate spreads the newest entry's hits evenly back to the entry before
+// it: the best guess for a log that a store has abridged.
+func (g *LogUsage) Interpolate() {
+	const mostEntries = 32
+	if len(g.Older) == 0 {
+		return
+	}
+	last := g.Older[len(g.Older)-1]
+	hits, span := g.Newest.Total-last.Total, float64(g.Newest.At-last.At)
+	steps := min(hits, span, mostEntries)
+	g.Older = slices.Clip(g.Older)
+	for i := 1.0; i < steps; i++ {
+		g.Older = append(g.Older, LogEntry{last.At + Instant(span*i/steps), last.Total + math.Floor(hits*i/steps)})
+	}
 }
 
 // logCounter logs admitted hits exactly, and keeps owed cost as a sliding window does.

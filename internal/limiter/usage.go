@@ -46,6 +46,29 @@ func (u *Usage) Hits(l *Limit, at Instant) (admitted, owed float64) {
 	return admitted / l.hitSize(), owed / l.hitSize()
 }
 
+// A Batch is hits that were admitted at one time.
+type Batch struct {
+	At   Instant
+	Hits float64
+}
+
+// History returns batches which, amended to an empty counter in order, bring
+// back the admitted usage that is left at now. A log's are dated to its newest
+// entry, since hits can only be added at a log's end.
+func (u *Usage) History(l *Limit, now Instant) []Batch {
+	admitted, _ := u.Hits(l, now)
+	switch {
+	case admitted == 0:
+		return nil
+	case l.IsBucket():
+		return []Batch{{now, admitted}}
+	case l.Algorithm == SlidingLog:
+		return []Batch{{u.Log.Newest.At, admitted}}
+	}
+	b, t := l.Bounds(), &u.Window.Admitted
+	return t.Current.history(b, t.Start, t.Previous.history(b, t.Start-b.window(), nil))
+}
+
 // HeapBytes returns a bound on the memory that the usage holds outside itself.
 func (u *Usage) HeapBytes() int {
 	const entrySize, growth = 16, 2

@@ -44,6 +44,17 @@ func (s *Span) add(amount float64, tick uint32, ceiling float64) {
 	}
 }
 
+// history appends the hits as one at the start of the span and the rest at its end.
+func (s Span) history(b Bounds, start Instant, batches []Batch) []Batch {
+	if s.Hits > 0 {
+		batches = append(batches, Batch{start + Instant(s.First)*b.tickLength(), 1})
+	}
+	if s.Hits > 1 {
+		batches = append(batches, Batch{start + Instant(s.Last)*b.tickLength(), float64(s.Hits - 1)})
+	}
+	return batches
+}
+
 func (t *Tally) advance(b Bounds, now Instant) bool {
 	start, end := b.frame(now)
 	switch {

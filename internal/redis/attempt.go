@@ -9,22 +9,27 @@ import (
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
 )
 
-// Attempt asks Redis to decide a call, and waits for three quarters of the
-// time to its deadline, up to [Options.MaxWait]. A cancelled call is still
-// counted: Envoy cancels calls that report work already done.
+// Patience returns until when a call may wait for Redis: three quarters of the
+// time to its deadline, up to [Options.MaxWait]. Cancellation does not end the
+// wait, since Envoy cancels calls that report work already done.
+func (s *Store) Patience(ctx context.Context) time.Time {
+	now, patience := time.Now(), s.maxWait
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, deadline.Sub(now)*3/4)
+	}
+	return now.Add(patience)
+}
+
+// Attempt asks Redis to decide a call, and waits until the given time at most.
 //
 // Where slots are enforced the call goes in parts, each decided atomically but
 // apart from the others; [limiter.Reconcile] makes one decision of them.
 // Each check's Fate says whether it was decided and, if not, whether it may have
 // been counted. The error is the cause of one such failure.
-func (s *Store) Attempt(ctx context.Context, call []limiter.Check) error {
-	patience := s.maxWait
-	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)*3/4)
-	}
+func (s *Store) Attempt(call []limiter.Check, until time.Time) error {
 	a := attempts.Get().(*attempt)
 	defer attempts.Put(a)
-	a.begin(s, call, patience)
+	a.begin(s, call, time.Until(until))
 	defer a.end()
 
 	grain := s.grain()
@@ -33,10 +38,11 @@ func (s *Store) Attempt(ctx context.Context, call []limiter.Check) error {
 	}
 	a.submit(0)
 	var failure error
-	for i := 0; i < len(a.parts); i++ { // a part that is split adds more
-		if err := a.collect(a.parts[i]); err != nil {
+	for collected := 0; collected < len(a.parts); { // a part that is split adds more
+		if err := a.collect(a.parts[collected]); err != nil {
 			failure = err
 		}
+		collected++
 	}
 	return failure
 }

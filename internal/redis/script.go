@@ -79,7 +79,7 @@ func (s *script) run(ctx context.Context, client goredis.UniversalClient, calls 
 
 // runOnce makes a single call.
 func (s *script) runOnce(ctx context.Context, client goredis.UniversalClient, keys []string, argv ...any) *goredis.Cmd {
-	args := make([]any, scriptArgs)
+	args := make([]any, scriptArgs, scriptArgs+len(keys)+len(argv))
 	for _, k := range keys {
 		args = append(args, k)
 	}

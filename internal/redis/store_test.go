@@ -123,7 +123,7 @@ func TestFateSaysWhetherACallMayHaveCounted(t *testing.T) {
 		expect := func(when string, fate limiter.Fate, remaining uint32) {
 			t.Helper()
 			call := []limiter.Check{hit}
-			err := s.Attempt(t.Context(), call)
+			err := s.Attempt(call, s.Patience(t.Context()))
 			if c := call[0]; c.Fate != fate || c.Remaining != remaining || (err == nil) != (fate == limiter.Decided) {
 				t.Fatalf("%v, %s: fate %d, remaining %d, error %v; want fate %d, remaining %d", a, when, c.Fate, c.Remaining, err, fate, remaining)
 			}
@@ -160,7 +160,7 @@ func TestAStartIsStoppedOnlyByWhatWaitingCannotCure(t *testing.T) {
 
 	late := connect(t, Options{Endpoint: single(testbed.FreeAddr(t))})
 	call := []limiter.Check{storetest.Spend("a", lasting(limiter.FixedWindow, 1), 1)}
-	if err := late.Attempt(t.Context(), call); !errors.Is(err, errDown) || call[0].Fate != limiter.NotSent {
+	if err := late.Attempt(call, late.Patience(t.Context())); !errors.Is(err, errDown) || call[0].Fate != limiter.NotSent {
 		t.Errorf("with no Redis, the error is %v and the fate %d", err, call[0].Fate)
 	}
 }
@@ -180,7 +180,7 @@ func TestThePasswordFileMayRotate(t *testing.T) {
 	if killed := admin.ClientKillByFilter(t.Context(), "USER", "rls").Val(); killed == 0 {
 		t.Fatal("no connection was dropped")
 	}
-	testbed.Eventually(t, "a call to be decided", func() bool { return s.Attempt(t.Context(), []limiter.Check{hit}) == nil })
+	testbed.Eventually(t, "a call to be decided", func() bool { return s.Attempt([]limiter.Check{hit}, s.Patience(t.Context())) == nil })
 }
 
 func TestCensusBelievesAFallOnlyWhenItLasts(t *testing.T) {

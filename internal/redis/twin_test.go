@@ -107,9 +107,10 @@ func (w *twins) step(t *rapid.T) {
 	case event < 18 && len(w.past) > 0:
 		c := w.past[len(w.past)-1-rapid.IntRange(0, len(w.past)-1).Draw(t, "charge")]
 		kind, cost := limiter.Amend, c.Cost
-		if event == 15 {
+		switch event {
+		case 15:
 			kind = limiter.Owe
-		} else if event == 16 {
+		case 16:
 			cost = -cost
 		}
 		w.compare(t, [][]limiter.Check{{c.Correction(kind, cost, limiter.Origin{At: c.At, Level: c.Usage.Bucket.Level})}})

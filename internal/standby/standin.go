@@ -30,13 +30,15 @@ func (s *Store) standIn(call []limiter.Check) (corrections []limiter.Check) {
 		if c.Fate == limiter.Decided {
 			continue
 		}
-		// Only the local policy counts hits. A reported cost or refund is never dropped.
-		if c.Fate == limiter.NotSent && (s.policy == Local || c.Cost > 1 || c.Kind == limiter.Refund) {
-			s.unsent.record(now, c, sharers)
+		switch {
+		case c.Fate != limiter.NotSent:
+		case c.Kind == limiter.Refund:
+			// Where single hits go uncounted, a refund may be for one of them.
+			s.unsent.refund(now, c, sharers, s.policy == Local)
+		case s.policy == Local || c.Cost > 1 || c.Limit.Charge == limiter.ChargeAlways:
+			s.unsent.spend(now, c, sharers)
 		}
-		e := s.known.Open(c.Key)
-		e.Value.at = 0
-		s.keepLocked(e, c)
+		s.keepLocked(s.known.Open(c.Key), c)
 	}
 	s.known.Tidy(now, memory.TidyEffort*len(call))
 	return corrections
@@ -54,7 +56,12 @@ func (s *Store) decideLocked(now limiter.Instant, call []limiter.Check, sharers 
 			if len(rest) < len(call) {
 				c.Role = c.Role.Apart()
 			}
-			s.usages = append(s.usages, &s.known.Open(c.Key).Value.usage)
+			known := &s.known.Open(c.Key).Value
+			if known.at != 0 {
+				known.usage.Log.Interpolate()
+				known.at = 0
+			}
+			s.usages = append(s.usages, &known.usage)
 		case s.policy == Deny && c.Kind == limiter.Spend:
 			c.Outcome = limiter.Outcome{At: now, Wait: time.Second, Reset: time.Second}
 		default:

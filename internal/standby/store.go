@@ -29,7 +29,9 @@ import (
 type Remote interface {
 	// Attempt decides as much of a call as it can, perhaps in independent parts,
 	// and sets each check's Fate. It returns an error unless all were decided.
-	Attempt(ctx context.Context, call []limiter.Check) error
+	Attempt(call []limiter.Check, until time.Time) error
+	// Patience returns until when a call with this context may wait for attempts.
+	Patience(ctx context.Context) time.Time
 	// Reachable reports whether the key, and all of the same spread, are worth an attempt.
 	Reachable(limiter.Key) bool
 	// Replicas returns how many replicas share the store.
@@ -103,19 +105,20 @@ func (s *Store) Apply(ctx context.Context, call []limiter.Check) error {
 		s.remembered.Inc()
 		return nil
 	}
+	until := s.remote.Patience(ctx)
 	// A caller's own usage goes back before its next call, ahead of the queue.
-	s.writtenBack.Add(float64(s.correct(ctx, overdue)))
+	s.writtenBack.Add(float64(s.correct(overdue, until)))
 
-	err := s.remote.Attempt(ctx, call)
+	err := s.remote.Attempt(call, until)
 	s.observe(asked, call)
 	if err == nil {
 		var corrections []limiter.Check
 		limiter.Reconcile(call, func(_ *limiter.Check, c limiter.Check) { corrections = append(corrections, c) })
-		s.correct(ctx, corrections)
+		s.correct(corrections, until)
 		return nil
 	}
 	s.fallbacks.Inc()
-	s.correct(ctx, s.standIn(call))
+	s.correct(s.standIn(call), until)
 	if s.policy == Error {
 		return fmt.Errorf("store: %w", err)
 	}

@@ -108,6 +108,7 @@ func TestAnOutageStartsFromWhatRedisSaidAndIsWrittenBack(t *testing.T) {
 		storetest.Passes(t, a, 3, storetest.Spend("new", l, 1))
 		storetest.Passes(t, b, 4, storetest.Spend("new", l, 1))
 		storetest.Passes(t, a, 1, storetest.Spend("reported", l, 15))
+		storetest.Passes(t, a, 1, storetest.Refund("reported", l, 3))
 		storetest.Passes(t, a, 1, storetest.Spend("refunded", l, 1))
 		storetest.Passes(t, a, 1, storetest.Refund("refunded", l, 4))
 	}
@@ -115,7 +116,7 @@ func TestAnOutageStartsFromWhatRedisSaidAndIsWrittenBack(t *testing.T) {
 
 	witness := startReplica(t, at(server), standby.Options{Policy: standby.Error})
 	for _, algorithm := range budgeted {
-		for caller, want := range map[string]uint32{"spent": 0, "half": 5, "new": 13, "reported": 5, "refunded": 13} {
+		for caller, want := range map[string]uint32{"spent": 0, "half": 5, "new": 13, "reported": 8, "refunded": 13} {
 			testbed.Eventually(t, algorithm.String()+": "+caller+" to have "+strconv.Itoa(int(want)), func() bool {
 				return remaining(t, witness, caller, quota(algorithm, 20)) == want
 			})
@@ -149,16 +150,18 @@ func TestPolicies(t *testing.T) {
 		replicas[p] = startReplica(t, at(server), standby.Options{Policy: p})
 	}
 	l := quota(limiter.FixedWindow, 10)
+	storetest.Call(t, replicas[standby.Allow], storetest.Spend("a", l, 1))
 	end := outage(t, server, limiter.Key{}, replicas[standby.Allow], replicas[standby.Deny], replicas[standby.Error])
 
 	expect(t, "allow: passes", storetest.Passes(t, replicas[standby.Allow], 15, storetest.Spend("a", l, 1)), 15)
+	storetest.Call(t, replicas[standby.Allow], storetest.Refund("a", l, 1)) // of a hit that was not counted
 	expect(t, "deny: passes", storetest.Passes(t, replicas[standby.Deny], 5, storetest.Spend("a", l, 1)), 0)
 	for p, r := range replicas {
 		err := r.Apply(t.Context(), []limiter.Check{storetest.Spend("a", l, 2)})
 		expect(t, p.String()+": fails", err != nil, p == standby.Error)
 	}
 	end()
-	testbed.Eventually(t, "the three reported costs, and nothing else, to arrive", func() bool { return remaining(t, replicas[standby.Error], "a", l) == 4 })
+	testbed.Eventually(t, "the three reported costs, and nothing else, to arrive", func() bool { return remaining(t, replicas[standby.Error], "a", l) == 3 })
 }
 
 func TestACostReportedPastItsDeadlineIsRecorded(t *testing.T) {

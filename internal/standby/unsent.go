@@ -16,8 +16,7 @@ type unsentUsage [math.MaxUint8 + 1]map[limiter.Key]*unsent
 // algorithm, so that hits leave it when their window passes.
 type unsent struct {
 	limit    limiter.Limit
-	sharers  int // each hit is kept as this many, which makes a bucket drain at this replica's share
-	last     limiter.Instant
+	sharers  int // a bucket keeps each hit as this many, so that it drains at this replica's share
 	spent    limiter.Usage
 	refunded limiter.Usage // refunds of hits that the remote holds
 }
@@ -31,40 +30,52 @@ func (all *unsentUsage) forget(k limiter.Key) {
 	}
 }
 
-// record adds what a decided check was charged.
-func (all *unsentUsage) record(now limiter.Instant, c *limiter.Check, sharers int) {
-	action := c.Terms().Action
-	if c.Cost == 0 || action == limiter.ActTry && !c.Admitted {
-		return
-	}
+// open returns the unsent usage of a check's counter.
+func (all *unsentUsage) open(c *limiter.Check, sharers int) *unsent {
 	u := all.find(c.Key)
 	if u == nil {
 		group := &all[c.Key.Spread()]
 		if *group == nil {
 			*group = map[limiter.Key]*unsent{}
 		}
-		u = &unsent{sharers: sharers}
+		u = &unsent{sharers: 1}
+		if c.Limit.IsBucket() {
+			u.sharers = sharers
+		}
 		(*group)[c.Key] = u
 	}
-	u.limit, u.last = c.Limit, now
-	add := func(to *limiter.Usage, kind limiter.Kind, cost float64) {
-		correction := c.Correction(kind, cost, limiter.Origin{At: now})
-		if kind != limiter.Owe { // what is owed has a cap, which must not shrink
-			correction.Sharers = u.sharers
-		}
-		apply(now, correction, to)
-	}
-	switch {
-	case action == limiter.ActRefund:
-		admitted, owed := u.hits(&u.spent, now)
-		add(&u.spent, limiter.Refund, c.Cost)
-		if surplus := c.Cost - admitted - owed; surplus > 0 {
-			add(&u.refunded, limiter.Amend, surplus)
-		}
+	u.limit = c.Limit
+	return u
+}
+
+// spend records what a decided check was charged.
+func (all *unsentUsage) spend(now limiter.Instant, c *limiter.Check, sharers int) {
+	switch action := c.Terms().Action; {
+	case c.Cost == 0:
 	case c.Admitted || action == limiter.ActCount:
-		add(&u.spent, limiter.Amend, c.Cost)
-	default:
-		add(&u.spent, limiter.Owe, c.Cost)
+		u := all.open(c, sharers)
+		u.change(&u.spent, now, limiter.Amend, c.Cost, u.sharers)
+	case action == limiter.ActReport:
+		u := all.open(c, sharers)
+		u.change(&u.spent, now, limiter.Owe, c.Cost, 1)
+	}
+}
+
+// refund takes a refund off the unsent usage. With passOn, what is left of it
+// is kept for the remote.
+func (all *unsentUsage) refund(now limiter.Instant, c *limiter.Check, sharers int, passOn bool) {
+	u := all.open(c, sharers)
+	admitted, owed := u.spent.Hits(&u.limit, now)
+	u.change(&u.spent, now, limiter.Refund, min(c.Cost, owed), 1)
+	u.change(&u.spent, now, limiter.Refund, c.Cost-owed, u.sharers)
+	if passOn {
+		u.change(&u.refunded, now, limiter.Amend, c.Cost-owed-math.Round(admitted/float64(u.sharers)), u.sharers)
+	}
+}
+
+func (u *unsent) change(usage *limiter.Usage, now limiter.Instant, kind limiter.Kind, cost float64, sharers int) {
+	if cost > 0 {
+		apply(now, limiter.Check{Limit: u.limit, Kind: kind, Cost: cost, Sharers: sharers, Origin: limiter.Origin{At: now}}, usage)
 	}
 }
 
@@ -74,26 +85,19 @@ func (all *unsentUsage) take(k limiter.Key, now limiter.Instant, corrections []l
 	u := all.find(k)
 	all.forget(k)
 	c := limiter.Check{Key: k, Limit: u.limit}
-	origin := limiter.Origin{At: u.last}
-	if u.limit.IsBucket() {
-		origin.At = now // its refill so far is already taken off
-	}
-	add := func(kind limiter.Kind, cost float64) {
-		if cost > 0 {
-			corrections = append(corrections, c.Correction(kind, cost, origin))
+	add := func(kind limiter.Kind, cost float64, at limiter.Instant) {
+		if cost = math.Round(cost); cost > 0 {
+			corrections = append(corrections, c.Correction(kind, cost, limiter.Origin{At: at}))
 		}
 	}
-	refunded, _ := u.hits(&u.refunded, now)
-	admitted, owed := u.hits(&u.spent, now)
-	add(limiter.Refund, refunded)
-	add(limiter.Amend, admitted)
-	add(limiter.Owe, owed)
+	refunded, _ := u.refunded.Hits(&u.limit, now)
+	add(limiter.Refund, refunded/float64(u.sharers), now)
+	for _, batch := range u.spent.History(&u.limit, now) {
+		add(limiter.Amend, batch.Hits/float64(u.sharers), batch.At)
+	}
+	_, owed := u.spent.Hits(&u.limit, now)
+	add(limiter.Owe, owed, now)
 	return corrections
-}
-
-func (u *unsent) hits(of *limiter.Usage, now limiter.Instant) (admitted, owed float64) {
-	admitted, owed = of.Hits(&u.limit, now)
-	return math.Round(admitted / float64(u.sharers)), math.Round(owed)
 }
 
 func (u *unsent) emptyAt() limiter.Instant {

@@ -16,12 +16,12 @@ const (
 
 // correct sends corrections, and returns how many arrived. Those that were
 // certainly not sent join the backlog; those that may have been are not repeated.
-func (s *Store) correct(ctx context.Context, corrections []limiter.Check) (arrived int) {
+func (s *Store) correct(corrections []limiter.Check, until time.Time) (arrived int) {
 	if len(corrections) == 0 {
 		return 0
 	}
 	asked := limiter.InstantOf(s.clock())
-	_ = s.remote.Attempt(ctx, corrections) // the fates say more
+	_ = s.remote.Attempt(corrections, until) // the fates say more
 	s.observe(asked, corrections)
 
 	s.mu.Lock()
@@ -55,7 +55,7 @@ func (s *Store) writeBackUntil(ctx context.Context) {
 func (s *Store) writeBack(ctx context.Context) {
 	for ctx.Err() == nil {
 		chunk := s.nextChunk()
-		arrived := s.correct(ctx, chunk)
+		arrived := s.correct(chunk, s.remote.Patience(ctx))
 		s.writtenBack.Add(float64(arrived))
 		if arrived == 0 || arrived < len(chunk) {
 			return

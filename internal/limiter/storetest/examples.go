@@ -133,6 +133,12 @@ var examples = map[string]func(*world){
 			w.Fatalf("the delay after refusals is %v; want the next slot, in 750ms", o.Delay)
 		}
 	},
+	"leaky bucket closes on a reported cost above its limit": func(w *world) {
+		l := Limit(limiter.LeakyBucket, 10, second)
+		l.MaxDelay = second
+		w.expect(0, 1, Spend("a", l, 11))
+		w.expect(0, 1, Spend("a", l, 0))
+	},
 	"fixed windows are aligned to the epoch": func(w *world) {
 		w.at(20 * second)
 		for window, wait := range map[time.Duration]time.Duration{minute: 40 * second, 7 * day: 3*day - time.Hour - 20*second} {

@@ -79,6 +79,25 @@ var laws = map[string]func(*world, limiter.Algorithm){
 		w.expect(0, 1, Spend("a", l, 1200))
 		w.expect(0, 1, Spend("a", l, 0))
 	},
+	"replies that each cost more than the limit are served about once a window": func(w *world, a limiter.Algorithm) {
+		for _, cost := range []float64{1001, 5000} {
+			l, served := Limit(a, 1000, minute), 0
+			for w.wait(time.Hour); w.elapsed%time.Hour < 10*minute; w.wait(2 * second) {
+				if w.passes(1, Spend("a", l, 0)) == 1 {
+					w.passes(1, Spend("a", l, cost))
+					served++
+				}
+			}
+			w.expectBetween(9, 11, served, "replies in ten windows")
+			w.at(w.elapsed.Truncate(time.Hour))
+		}
+	},
+	"the wait allows for a descriptor that the call repeats": func(w *world, a limiter.Algorithm) {
+		hit := Spend("a", Limit(a, 2, minute), 1)
+		w.expect(1, 1, hit, hit)
+		w.wait(Call(w.T, w.store, hit, hit)[1].Wait)
+		w.expect(1, 1, hit, hit)
+	},
 	"a cost is recorded on every descriptor that it was reported for": func(w *world, a limiter.Algorithm) {
 		user, org := Limit(a, 100, minute), Limit(a, 1000, minute)
 		w.expect(0, 1, Spend("user", user, 700), Spend("org", org, 700))

@@ -46,9 +46,10 @@ local function entryReaching(stored, total)
 end
 
 -- Returns as much of a log as tells when it will have room: its totals, its
--- tally, and the entries whose expiry brings its usage from most down to least.
+-- tally, its oldest entry, and those whose expiry brings its usage from most down to least.
 local function describeLog(log, least, most)
-  local stored, entries = log.stored, ''
+  local stored = log.stored
+  local entries = log.kept > stored.base and stored.oldest.member or ''
   local soonest, latest = max(log.total - most, stored.base + 1), min(log.total - least, log.kept)
   if soonest <= latest then
     local count = min(latest - soonest + 1, MAX_SHOWN_ENTRIES)
@@ -56,7 +57,7 @@ local function describeLog(log, least, most)
     if entry(shown[#shown]).to < latest then
       shown[#shown + 1] = entryReaching(stored, latest).member
     end
-    entries = table.concat(shown)
+    entries = entries .. table.concat(shown, '', shown[1] == entries and 2 or 1)
   end
   return pack('<ddddB', stored.base, log.kept, log.total, log.at, #log.owed) .. log.owed .. entries
 end

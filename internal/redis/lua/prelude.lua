@@ -1,5 +1,5 @@
--- Decides a batch of calls. The files of this folder are joined into one script,
--- the twin of limiter.Decide and its counters; batch.go packs the arguments.
+-- Decides a batch of calls. script.go joins this file and five others into one
+-- script, the twin of limiter.Decide and its counters; batch.go packs the arguments.
 --
 -- Each algorithm is a function that takes a limit and returns these:
 --
