@@ -95,7 +95,11 @@ func describeDescriptor(d *decision.Descriptor, ownCost bool) map[string]any {
 		fields["hitsAddend"] = float64(d.Cost)
 	}
 	if o := d.Override; o != nil {
-		limit := fmt.Sprintf("requests_per_unit:%d unit:%v", o.Requests, typepb.RateLimitUnit(o.Unit))
+		// This is protobuf's text format, which leaves out a zero.
+		limit := fmt.Sprintf("unit:%v", typepb.RateLimitUnit(o.Unit))
+		if o.Requests != 0 {
+			limit = fmt.Sprintf("requests_per_unit:%d %s", o.Requests, limit)
+		}
 		if o.Multiplier != 0 {
 			limit += fmt.Sprintf(" unit_multiplier:{value:%d}", o.Multiplier)
 		}

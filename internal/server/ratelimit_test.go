@@ -151,15 +151,17 @@ func TestCustomHeadersDescribeTheBindingLimit(t *testing.T) {
 type object = map[string]any
 
 func TestDynamicMetadataDescribesTheCall(t *testing.T) {
-	req := request("wide=x", "any=y")
+	req := request("wide=x", "any=y", "any=z")
 	req.HitsAddend = 3
 	req.Descriptors[0].HitsAddend = wrapperspb.UInt64(0)
 	req.Descriptors[1].Limit = &ratelimitpb.RateLimitDescriptor_RateLimitOverride{RequestsPerUnit: 5, Unit: typepb.RateLimitUnit_MINUTE}
+	req.Descriptors[2].Limit = &ratelimitpb.RateLimitDescriptor_RateLimitOverride{Unit: typepb.RateLimitUnit_DAY}
 	equal(t, start(t, Options{DynamicMetadata: true}).ask(req).GetDynamicMetadata().AsMap(), object{
-		"domain": "api", "hitsAddend": 3.0,
+		"domain": "api", "hitsAddend": 3.0, "refused_by": "override",
 		"descriptors": []any{
 			object{"entries": []any{"wide=x"}, "hitsAddend": 0.0},
 			object{"entries": []any{"any=y"}, "limit": "requests_per_unit:5 unit:MINUTE"},
+			object{"entries": []any{"any=z"}, "limit": "unit:DAY"},
 		},
 	})
 }
