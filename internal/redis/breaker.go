@@ -24,6 +24,9 @@ type breaker struct {
 	log  *slog.Logger
 	open atomic.Bool
 
+	// The callers turned away since the last probe, and their patience added up.
+	turnedAway, turnedAwayPatience atomic.Int64
+
 	mu       sync.Mutex
 	failures int
 	patience time.Duration // of the last callers: what a probe must beat
@@ -31,7 +34,17 @@ type breaker struct {
 
 func (b *breaker) up() bool { return !b.open.Load() }
 
-// record notes a round trip whose callers would wait for patience at most.
+// admits reports whether a caller should wait for the shard.
+func (b *breaker) admits(patience time.Duration) bool {
+	if b.up() {
+		return true
+	}
+	b.turnedAwayPatience.Add(int64(patience))
+	b.turnedAway.Add(1)
+	return false
+}
+
+// record notes a round trip whose callers would wait for patience, on average.
 func (b *breaker) record(err error, took, patience time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -58,12 +71,17 @@ func (b *breaker) record(err error, took, patience time.Duration) {
 func (b *breaker) probed(err error, took time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	// A longer timeout in Envoy is the cure for a slow Redis, so notice one.
+	patience := b.patience
+	if callers, total := b.turnedAway.Swap(0), b.turnedAwayPatience.Swap(0); callers > 0 {
+		patience = max(patience, time.Duration(total/callers))
+	}
 	switch {
 	case err != nil:
 		b.failLocked(err)
 	case b.up():
 		b.failures = max(b.failures-1, 0)
-	case took <= b.patience:
+	case took <= patience:
 		b.failures = 0
 		b.open.Store(false)
 		b.log.Info("Redis is available again")

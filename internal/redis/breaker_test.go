@@ -29,6 +29,11 @@ func TestBreakerWeighsHurriedAndPatientCallers(t *testing.T) {
 	if slow.probed(nil, time.Millisecond); !slow.up() {
 		t.Error("a quick probe did not close the breaker")
 	}
+	relaxed := after(nil, hurried)
+	relaxed.admits(unhurried)
+	if relaxed.probed(nil, took); !relaxed.up() {
+		t.Error("callers who have become patient enough are kept from a slow Redis")
+	}
 	if !after(nil, hurried, unhurried).up() {
 		t.Error("hurried callers took Redis away from as many patient ones")
 	}

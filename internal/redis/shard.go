@@ -38,7 +38,7 @@ type shard struct {
 }
 
 func (s *shard) enqueue(r *request) error {
-	if !s.breaker.up() {
+	if !s.breaker.admits(r.patience) {
 		return errDown
 	}
 	s.mu.Lock()
@@ -109,11 +109,11 @@ func (s *shard) roundTrip(ctx context.Context, requests []*request) []*request {
 	return rest
 }
 
-// pack fills batches from the front of requests. It also returns the longest
-// that any of those callers is willing to wait.
+// pack fills batches from the front of requests. It also returns how long those
+// callers are willing to wait, on average.
 func (s *shard) pack(requests []*request) (batches []*batch, rest []*request, patience time.Duration) {
 	clear(s.open)
-	used, checks := 0, 0
+	used, checks, callers := 0, 0, time.Duration(0)
 	for ; len(requests) > 0 && checks < maxRoundTrip; requests = requests[1:] {
 		r := requests[0]
 		if !r.stage.CompareAndSwap(queued, sent) {
@@ -130,7 +130,8 @@ func (s *shard) pack(requests []*request) (batches []*batch, rest []*request, pa
 		}
 		b.add(r, s.store.keys)
 		checks += len(r.checks)
-		patience = max(patience, r.patience)
+		callers++
+		patience += (r.patience - patience) / callers
 	}
 	return s.batches[:used], requests, patience
 }

@@ -1,8 +1,7 @@
 -- A bucket's value is the time of its level, the time when it is full again,
 -- the level, and what is owed if anything is.
-local BUCKET, BUCKET_SIZE, OWING_BUCKET = '<I7I7d', 22, '<I7I7dd'
-
 local function bucket(limit)
+  local BUCKET, BUCKET_SIZE, OWING_BUCKET = '<I7I7d', 22, '<I7I7dd'
   local rate, capacity, horizon = limit.rate, limit.capacity, limit.horizon
 
   local function change(value, action, amount, charged, origin)

@@ -1,11 +1,11 @@
--- A call is a run of checks. LAST is added to the role of its last one.
-local CHECK, CHECK_SIZE = '<HBBHdd', 22 -- key, action, role, descriptor, amount, room
-local REQUIRED, QUOTA, LAST = 0, 1, 128
-
 -- Decides the calls one by one, each all or nothing. contended has the usage of
 -- the keys that may lack room; the others are known to have enough. Returns what
 -- to admit and what is owed for each key, and the numbers of the checks that were over.
 local function decideCalls(checks, contended)
+  -- A call is a run of checks. LAST is added to the role of its last one.
+  local CHECK, CHECK_SIZE = '<HBBHdd', 22 -- key, action, role, descriptor, amount, room
+  local REQUIRED, QUOTA, LAST = 0, 1, 128
+
   local spent, owes, unfit = {}, {}, {}
   local spentBefore, owedBefore = {}, {} -- by check
 

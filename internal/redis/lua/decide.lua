@@ -1,25 +1,17 @@
-local LIMIT = '<BBIIddd' -- algorithm, mondays, seconds, months, rate, capacity, horizon
+local LIMIT, LIMIT_SIZE = '<BBIIddd', 34 -- algorithm, mondays, seconds, months, rate, capacity, horizon
 local COUNTER, COUNTER_SIZE = '<Hdd', 26 -- limit, amount asked, room for it; then the most room of any check
 local CORRECTION, CORRECTION_SIZE = '<HBddd', 27 -- key, action, amount, level, origin
 
 local keys, limits, counters, corrections, checks = KEYS, ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 
 local changes, saves, describes, capacities = {}, {}, {}, {}
-do
-  local algorithms = {
-    [SLIDING_WINDOW] = window,
-    [FIXED_WINDOW] = window,
-    [TOKEN_BUCKET] = bucket,
-    [LEAKY_BUCKET] = bucket,
-    [SLIDING_LOG] = slidingLog,
-  }
-  local at, n = 1, 1
-  while at <= #limits do
-    local l = {}
-    l.algorithm, l.mondays, l.seconds, l.months, l.rate, l.capacity, l.horizon, at = unpack(LIMIT, limits, at)
-    changes[n], saves[n], describes[n] = algorithms[l.algorithm](l)
-    capacities[n], n = l.capacity, n + 1
-  end
+for n = 1, #limits / LIMIT_SIZE do
+  local algorithm, mondays, seconds, months, rate, capacity, horizon = unpack(LIMIT, limits, (n - 1) * LIMIT_SIZE + 1)
+  local family = algorithm <= FIXED_WINDOW and window or algorithm == SLIDING_LOG and slidingLog or bucket
+  capacities[n], changes[n], saves[n], describes[n] = capacity, family({
+    algorithm = algorithm, mondays = mondays, seconds = seconds, months = months,
+    rate = rate, capacity = capacity, horizon = horizon,
+  })
 end
 
 local function counter(k)

@@ -6,63 +6,63 @@
 --   kept    the running total up to which that still stands
 --   total   the running total now; hits above kept happened at the time in at
 --   owed    the tally, or ''
-local ENTRY, ENTRY_SIZE = '<ddd', 24
-local MAX_LOG_ENTRIES, MAX_SHOWN_ENTRIES = 65536, 64
-
--- Each log as it was when the batch began.
-local storedLogs = {}
-
-local function entry(member)
-  if member and #member == ENTRY_SIZE then
-    local at, from, to = unpack(ENTRY, member)
-    return { member = member, at = at, from = from, to = to }
-  end
-end
-
-local function entryFrom(key, at)
-  return entry(call('ZRANGEBYSCORE', key, integer(at), '(+inf', 'LIMIT', '0', '1')[1])
-end
-
--- Returns the first stored entry whose running total reaches a number.
-local function entryReaching(stored, total)
-  if total > stored.newest.from then
-    return stored.newest
-  elseif total <= stored.oldest.to then
-    return stored.oldest
-  end
-  local low, high = 0, call('ZCOUNT', stored.key, '-inf', '(+inf') - 1
-  while true do -- ends at a find, or in an error if the entries do not add up
-    assert(low <= high, 'a log has a gap')
-    local middle = floor((low + high) / 2)
-    local found = entry(call('ZRANGE', stored.key, middle, middle)[1])
-    if found.to < total then
-      low = middle + 1
-    elseif found.from >= total then
-      high = middle - 1
-    else
-      return found
-    end
-  end
-end
-
--- Returns as much of a log as tells when it will have room: its totals, its
--- tally, its oldest entry, and those whose expiry brings its usage from most down to least.
-local function describeLog(log, least, most)
-  local stored = log.stored
-  local entries = log.kept > stored.base and stored.oldest.member or ''
-  local soonest, latest = max(log.total - most, stored.base + 1), min(log.total - least, log.kept)
-  if soonest <= latest then
-    local count = min(latest - soonest + 1, MAX_SHOWN_ENTRIES)
-    local shown = call('ZRANGEBYSCORE', stored.key, integer(entryReaching(stored, soonest).at), '(+inf', 'LIMIT', '0', integer(count))
-    if entry(shown[#shown]).to < latest then
-      shown[#shown + 1] = entryReaching(stored, latest).member
-    end
-    entries = entries .. table.concat(shown, '', shown[1] == entries and 2 or 1)
-  end
-  return pack('<ddddB', stored.base, log.kept, log.total, log.at, #log.owed) .. log.owed .. entries
-end
-
 local function slidingLog(limit)
+  local ENTRY, ENTRY_SIZE = '<ddd', 24
+  local MAX_LOG_ENTRIES, MAX_SHOWN_ENTRIES = 65536, 64
+
+  -- Each log as it was when the batch began.
+  local storedLogs = {}
+
+  local function entry(member)
+    if member and #member == ENTRY_SIZE then
+      local at, from, to = unpack(ENTRY, member)
+      return { member = member, at = at, from = from, to = to }
+    end
+  end
+
+  local function entryFrom(key, at)
+    return entry(call('ZRANGEBYSCORE', key, integer(at), '(+inf', 'LIMIT', '0', '1')[1])
+  end
+
+  -- Returns the first stored entry whose running total reaches a number.
+  local function entryReaching(stored, total)
+    if total > stored.newest.from then
+      return stored.newest
+    elseif total <= stored.oldest.to then
+      return stored.oldest
+    end
+    local low, high = 0, call('ZCOUNT', stored.key, '-inf', '(+inf') - 1
+    while true do -- ends at a find, or in an error if the entries do not add up
+      assert(low <= high, 'a log has a gap')
+      local middle = floor((low + high) / 2)
+      local found = entry(call('ZRANGE', stored.key, middle, middle)[1])
+      if found.to < total then
+        low = middle + 1
+      elseif found.from >= total then
+        high = middle - 1
+      else
+        return found
+      end
+    end
+  end
+
+  -- Returns as much of a log as tells when it will have room: its totals, its
+  -- tally, its oldest entry, and those whose expiry brings its usage from most down to least.
+  local function describeLog(log, least, most)
+    local stored = log.stored
+    local entries = log.kept > stored.base and stored.oldest.member or ''
+    local soonest, latest = max(log.total - most, stored.base + 1), min(log.total - least, log.kept)
+    if soonest <= latest then
+      local count = min(latest - soonest + 1, MAX_SHOWN_ENTRIES)
+      local shown = call('ZRANGEBYSCORE', stored.key, integer(entryReaching(stored, soonest).at), '(+inf', 'LIMIT', '0', integer(count))
+      if entry(shown[#shown]).to < latest then
+        shown[#shown + 1] = entryReaching(stored, latest).member
+      end
+      entries = entries .. table.concat(shown, '', shown[1] == entries and 2 or 1)
+    end
+    return pack('<ddddB', stored.base, log.kept, log.total, log.at, #log.owed) .. log.owed .. entries
+  end
+
   local width = limit.seconds * 1e6
   local cutoff = now - width
   local grain = limit.rate > MAX_LOG_ENTRIES and floor(width / MAX_LOG_ENTRIES) + 1 or 1

@@ -12,10 +12,13 @@
 --   describe(value, least, most) -> string
 --     abridges a value for the reply. Only a log has it.
 
+-- Lua builds each function, and each variable that one captures, on every call
+-- of the script. So what only some batches need is declared where it is used.
+
 local call, pack, unpack, spread = redis.call, struct.pack, struct.unpack, unpack
 local floor, ceil, max, min = math.floor, math.ceil, math.max, math.min
 
-local SLIDING_WINDOW, FIXED_WINDOW, TOKEN_BUCKET, LEAKY_BUCKET, SLIDING_LOG = 1, 2, 3, 4, 5
+local FIXED_WINDOW, LEAKY_BUCKET, SLIDING_LOG = 2, 4, 5 -- as limiter.Algorithm; 1 and 3 are the other window and bucket
 local TRY, COUNT, REPORT, REFUND, AMEND = 1, 2, 3, 4, 5 -- what a check asks for
 local ADMIT, OWE = 6, 7 -- what the first three come to
 

@@ -2,19 +2,18 @@
 -- owed cost if there is any. A tally is its window's start in seconds, then
 -- hits, first tick and last tick for that window and for the one before.
 local TALLY, TALLY_SIZE = '<IIIIIII', 28
-local MAX_HITS = 4294967295
-
-local function monthStart(monthsSinceEpoch)
-  -- Counting years from March puts the leap day last.
-  local months = 1970 * 12 - 2 + monthsSinceEpoch
-  local year, month = floor(months / 12), months % 12
-  local days = year * 365 + floor(year / 4) - floor(year / 100) + floor(year / 400) + floor((153 * month + 2) / 5)
-  return (days - 719468) * 86400
-end
 
 -- Returns the start and end, in seconds, of the window that holds a second.
 local function frame(limit, second)
   if limit.months > 0 then
+    local function monthStart(monthsSinceEpoch)
+      -- Counting years from March puts the leap day last.
+      local months = 1970 * 12 - 2 + monthsSinceEpoch
+      local year, month = floor(months / 12), months % 12
+      local days = year * 365 + floor(year / 4) - floor(year / 100) + floor(year / 400) + floor((153 * month + 2) / 5)
+      return (days - 719468) * 86400
+    end
+
     local month = floor(second / 2629746) + 1 -- by the mean month: never too early
     while monthStart(month) > second do
       month = month - 1
@@ -31,7 +30,7 @@ end
 local function tallies(limit, ceiling)
   local seconds, slides = limit.seconds, limit.algorithm ~= FIXED_WINDOW
   local start, finish = frame(limit, floor(now / 1e6))
-  local tickLength = floor(seconds * 1e6 / 4294967296) + 1
+  local tickLength = floor(seconds * 1e6 / 2 ^ 32) + 1
   local latest = start
 
   local function tickOf(from, at)
@@ -118,7 +117,7 @@ local function owing(limit, changeAdmitted)
 end
 
 local function window(limit)
-  local changeAdmitted, expiry = tallies(limit, MAX_HITS)
+  local changeAdmitted, expiry = tallies(limit, 2 ^ 32 - 1)
   local changeBoth, owedExpiry, ttl
 
   local function change(value, action, amount, level, origin)
