@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/envoy-rls/envoy-rls/internal/spelling"
 )
 
 // Outcome says how matching ended.
@@ -102,8 +104,11 @@ func (r *Rules) explainUnknown(domain string, entries []Entry) Explanation {
 	for i, d := range r.domains {
 		names[i] = d.Name
 	}
-	if name, ok := closest(domain, names); ok {
+	if name, ok := spelling.Closest(domain, names); ok {
 		e.Hints = []string{"did you mean the domain " + quote(name) + "?"}
+	}
+	if strings.Contains(domain, "=") {
+		e.Hints = append(e.Hints, "that looks like an entry; the domain comes first")
 	}
 	e.Hints = append(e.Hints, r.otherDomains(entries)...)
 	return e
@@ -123,13 +128,13 @@ func (n *Node) nearMisses(e Entry) (hints []string) {
 			keys = append(keys, child.Key)
 		}
 	}
-	if value, ok := closest(e.Value, values); ok {
+	if value, ok := spelling.Closest(e.Value, values); ok {
 		hints = append(hints, "did you mean the value "+quote(value)+"?")
 	}
 	if i := slices.IndexFunc(values, func(v string) bool { return strings.HasSuffix(v, "/") && strings.HasPrefix(e.Value, v) }); i >= 0 {
 		hints = append(hints, fmt.Sprintf("the value %s is exact; as a prefix it is written %s", quote(values[i]), quote(values[i]+"*")))
 	}
-	if key, ok := closest(e.Key, keys); ok {
+	if key, ok := spelling.Closest(e.Key, keys); ok {
 		hints = append(hints, "did you mean the key "+quote(key)+"?")
 	}
 	if sameValue != nil {
@@ -143,17 +148,17 @@ func (n *Node) nearMisses(e Entry) (hints []string) {
 func (d *Domain) otherRoutes(entries []Entry, matched int) (hints []string) {
 	if matched < len(entries) {
 		if rule := d.Match(entries[:matched]); rule != nil {
-			hints = append(hints, fmt.Sprintf("%s applies only to a descriptor that ends after entry %d", cite(rule), matched))
+			hints = append(hints, fmt.Sprintf("%s applies only to a descriptor that ends after entry %d", rule.Cite(), matched))
 		}
 	}
 	const mostToReorder = 6 // 720 orders
 	if len(entries) <= mostToReorder {
 		if rule := d.root.inAnyOrder(entries); rule != nil {
-			hints = append(hints, cite(rule)+" takes these entries in another order")
+			hints = append(hints, rule.Cite()+" takes these entries in another order")
 		}
 	}
 	if rule := d.root.backtracking(entries); rule != nil {
-		hints = append(hints, cite(rule)+" fits, but a more specific descriptor was chosen first, and that choice is final")
+		hints = append(hints, rule.Cite()+" fits, but a more specific descriptor was chosen first, and that choice is final")
 	}
 	return hints
 }
@@ -193,7 +198,7 @@ func (n *Node) backtracking(entries []Entry) *Rule {
 func (r *Rules) otherDomains(entries []Entry) []string {
 	for _, d := range r.domains {
 		if rule := d.Match(entries); rule != nil {
-			return []string{"in the domain " + quote(d.Name) + " it would match " + cite(rule)}
+			return []string{"in the domain " + quote(d.Name) + " it would match " + rule.Cite()}
 		}
 	}
 	return nil
@@ -234,7 +239,5 @@ func sample[T any](items []T, name func(T) string) (names []string) {
 	}
 	return names
 }
-
-func cite(rule *Rule) string { return fmt.Sprintf("%q (%s)", rule, rule.Position) }
 
 func quoteEntry(e Entry) string { return quote(e.Key + "=" + e.Value) }

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/envoy-rls/envoy-rls/internal/spelling"
 )
 
 // A section is a kind of map in a rule file.
@@ -150,35 +152,14 @@ func suggestField(name string, s *section) string {
 	if strings.HasPrefix(name, "burst") { // burst_limit is spelt more like rate_limit
 		name = "burst"
 	}
-	if _, ok := closest(name, s.fields); !ok {
+	if _, ok := spelling.Closest(name, s.fields); !ok {
 		for _, other := range sections {
-			if likely, ok := closest(name, other.fields); ok {
+			if likely, ok := spelling.Closest(name, other.fields); ok {
 				return "did you mean " + quote(likely) + ", in " + other.name + "?"
 			}
 		}
 	}
 	return suggest(name, s.fields)
-}
-
-// A strayName is a name given to a descriptor instead of its limit.
-type strayName struct {
-	name string
-	at   Position
-}
-
-// warnOfStrayNames warns of the stray names that matter: those that a rule replaces.
-func (b *builder) warnOfStrayNames() {
-	replaced := map[string]bool{}
-	for _, rule := range b.rules.all {
-		for _, name := range rule.Replaces {
-			replaced[name] = true
-		}
-	}
-	for _, stray := range b.strayNames {
-		if replaced[stray.name] {
-			b.warnings.add(Problem{stray.at, "name is ignored in a descriptor, so replaces does not find it; it belongs in a rate_limit"})
-		}
-	}
 }
 
 // warnOfRepeats warns of a field that is written twice with different values,

@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
+	"github.com/envoy-rls/envoy-rls/internal/registry"
 )
 
 // longestDelay bounds max_delay. Every held call keeps a request open in Envoy.
@@ -113,6 +114,9 @@ func (b *builder) limit(n *yaml.Node, fs *fields) (l Limit, ok bool) {
 func (b *builder) capacityLimit(n *yaml.Node, fs *fields) Limit {
 	b.forbid(fs, "capacity_of", "unit", "unit_multiplier", "requests_per_unit", "algorithm", "calendar", "max_delay")
 	l := Limit{CapacityOf: b.required(n, fs, "capacity_of"), Share: 1}
+	if l.CapacityOf != "" && !registry.ValidService(l.CapacityOf) {
+		b.mustBe(fs.get("capacity_of"), "a name that a service can register under: "+registry.ServiceSyntax)
+	}
 	l.Limit = limiter.Limit{
 		Unit:       limiter.Second,
 		Multiplier: 1,

@@ -73,7 +73,7 @@ func (b *builder) finish() (*Rules, error) {
 	if len(b.problems.list) > 0 {
 		return nil, b.problems.sorted()
 	}
-	b.warnOfStrayNames()
+	b.warnOfIdleReplaces()
 	b.rules.warnings = b.warnings.sorted()
 	for _, d := range b.rules.domains {
 		d.root.seal()

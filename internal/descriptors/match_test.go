@@ -214,3 +214,20 @@ func BenchmarkMatchLongValue(b *testing.B) {
 		})
 	}
 }
+
+// Each part of this value fits an earlier pattern than the part before it.
+func BenchmarkMatchValueThatFitsManyPatterns(b *testing.B) {
+	for _, wildcard := range []string{"*/api/%d/*", "*/api/%d/*!*"} {
+		b.Run(strings.ReplaceAll(wildcard, "/", "|"), func(b *testing.B) {
+			var index *patterns
+			var value strings.Builder
+			for i := range 10_000 {
+				index = index.with(fmt.Sprintf(wildcard, i), &Node{order: i})
+				fmt.Fprintf(&value, "/api/%d/", 9999-i)
+			}
+			for b.Loop() {
+				index.first(value.String()[:60<<10], nil)
+			}
+		})
+	}
+}

@@ -41,7 +41,7 @@ func (ps *patterns) with(wildcard string, node *Node) *patterns {
 	slices.Reverse(suffix)
 	group := ps.byPrefix.at(literals[0]).at(string(suffix))
 
-	p := pattern{between: literals[1:last], node: node}
+	p := pattern{between: slices.DeleteFunc(literals[1:last], func(literal string) bool { return literal == "" }), node: node}
 	group.all = append(group.all, p)
 	longest := ""
 	for _, literal := range p.between {
@@ -92,9 +92,11 @@ func (g *sameEnds) first(middle string, best *Node) *Node {
 			if t.value == nil || !precedes((*t.value)[0].node, best) {
 				continue
 			}
-			// Trying a list again wherever its literal recurs would take quadratic time.
-			if end := len(middle) - len(rest); strings.LastIndex(middle[:end-1], middle[start:end]) < 0 {
-				best = firstFit(*t.value, middle, best)
+			switch list, end := *t.value, len(middle)-len(rest); {
+			case len(list[0].between) == 1: // its only literal has just been found
+				best = list[0].node
+			case strings.LastIndex(middle[:end-1], middle[start:end]) < 0: // a list is tried only where its literal first occurs
+				best = firstFit(list, middle, best)
 			}
 		}
 	}

@@ -98,6 +98,9 @@ type Rule struct {
 // String returns the rule's path, such as "plan=free,user".
 func (r *Rule) String() string { return pathString(r.Path) }
 
+// Cite returns the rule's quoted path and its position, for a message.
+func (r *Rule) Cite() string { return fmt.Sprintf("%q (%s)", r, r.Position) }
+
 func pathString(path []Step) string {
 	parts := make([]string, len(path))
 	for i, step := range path {

@@ -30,6 +30,9 @@ type ID struct {
 	Address netip.AddrPort
 }
 
+// ServiceSyntax says in words which names [ValidService] accepts.
+const ServiceSyntax = "a letter or digit, then up to 127 letters, digits, dots, dashes and underscores"
+
 var serviceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
 
 // ValidService reports whether a service of that name can be registered.
@@ -38,7 +41,7 @@ func ValidService(name string) bool { return serviceName.MatchString(name) }
 // ParseID checks a service's name and an ip:port. All spellings of an address give the same ID.
 func ParseID(service, address string) (ID, error) {
 	if !ValidService(service) {
-		return ID{}, fmt.Errorf("the service is %.140q; want a letter or digit, then up to 127 letters, digits, dots, dashes and underscores", service)
+		return ID{}, fmt.Errorf("the service is %.140q; want %s", service, ServiceSyntax)
 	}
 	parsed, err := netip.ParseAddrPort(address)
 	if err != nil {

@@ -1,10 +1,6 @@
 package registry
 
-import (
-	"strings"
-
-	"github.com/prometheus/client_golang/prometheus"
-)
+import "github.com/prometheus/client_golang/prometheus"
 
 var (
 	instancesDesc = prometheus.NewDesc("ratelimit_registry_instances",
@@ -25,9 +21,8 @@ func (c collector) Describe(out chan<- *prometheus.Desc) {
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, s := range c.Services() {
-		name := strings.ToValidUTF8(s.Name, "\ufffd") // a rule may name anything
-		out <- prometheus.MustNewConstMetric(instancesDesc, prometheus.GaugeValue, float64(len(s.Instances)), name)
-		out <- prometheus.MustNewConstMetric(capacityDesc, prometheus.GaugeValue, float64(s.Capacity), name)
+		out <- prometheus.MustNewConstMetric(instancesDesc, prometheus.GaugeValue, float64(len(s.Instances)), s.Name)
+		out <- prometheus.MustNewConstMetric(capacityDesc, prometheus.GaugeValue, float64(s.Capacity), s.Name)
 	}
 	stale := 0.0
 	if c.stale.Load() {

@@ -134,7 +134,7 @@ func config(name, key, unit string) string {
 func TestEveryFieldArrivesAndIsAcknowledged(t *testing.T) {
 	p := startPlane(t, "127.0.0.1:0")
 	p.publish(t, "1", `{"name": "n", "domain": "d", "descriptors": [
-		{"key": "free", "rate_limit": {"unlimited": true}},
+		{"key": "free", "rate_limit": {"unlimited": true, "name": "y"}},
 		{"key": "route", "value": "null", "descriptors": [{
 			"key": "user", "shadow_mode": true, "quota_mode": true, "detailed_metric": true,
 			"metadata": {"<<": "yes", "n": [1.5, true, null]},
