@@ -42,9 +42,10 @@ func (r *reader) policy(n node) *policy {
 	if limit := config.GetLimit().GetRateLimit(); limit != nil {
 		p.override = &decision.Override{Requests: limit.GetRequestsPerUnit(), Unit: int32(limit.GetUnit())}
 	}
-	nodes := n.get("actions").list()
-	for i, action := range config.GetActions() {
-		p.entries = append(p.entries, fromAction(action, nodes[i]))
+	for _, item := range n.get("actions").list() {
+		var action routev3.RateLimit_Action
+		r.decode(item, &action)
+		p.entries = append(p.entries, fromAction(&action, item))
 	}
 	r.policies[n.yaml], r.declared = p, append(r.declared, p)
 	return p

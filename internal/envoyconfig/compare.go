@@ -198,5 +198,3 @@ func (c *comparison) listUnreachable() {
 		c.add(Error, rule.Position, fmt.Sprintf("nothing that Envoy sends reaches %q in the domain %q", rule, rule.Domain), c.nearestUse(rule))
 	}
 }
-
-func cite(rule *descriptors.Rule) string { return fmt.Sprintf("%q (%s)", rule, rule.Position) }

@@ -290,3 +290,35 @@ func TestShippedConfigurationsRaiseNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestAFilterBehindACacheIsSkipped(t *testing.T) {
+	const (
+		cache   = `{name: cache, typed_config: {"@type": ` + types + `http.cache.v3.CacheConfig`
+		limiter = "{" + rateLimit + "}}"
+		limits  = `{actions: [remote_address: {}]}`
+		off     = `typed_per_filter_config: {cache: {"@type": t/envoy.config.route.v3.FilterConfig, disabled: true}}`
+		skipped = `^envoy.yaml:8:\d+: warning: cacheable requests skip this filter.*envoy.yaml:8:26`
+	)
+	expect(t, read(t, bootstrap{filters: cache + "}}, " + limiter, limits: limits}.String()), address, skipped)
+	expect(t, read(t, bootstrap{filters: cache + "}}, " + authz, route: authzRoute(`domain: api, descriptors: remote_address=remote_address`)}.String()), address, skipped)
+	for _, harmless := range []bootstrap{
+		{filters: limiter + ", " + cache + "}}"},
+		{filters: cache + "}, disabled: true}, " + limiter},
+		{filters: cache + ", disabled: true}}, " + limiter},
+		{filters: cache + "}}, " + limiter, route: off},
+	} {
+		harmless.limits = limits
+		expect(t, read(t, harmless.String()), address)
+	}
+}
+
+func TestAnEmptyFieldHidesAMergedOne(t *testing.T) {
+	config := read(t, bootstrap{limits: `{actions: [remote_address: {}]}, {actions: null, <<: {actions: [source_cluster: {}]}}`}.String())
+	expect(t, config, address, `no rule matches ""`)
+}
+
+func TestRedactedExtensionsOfAFilterWithoutSettings(t *testing.T) {
+	const bare = `{name: authz, typed_config: {"@type": t/xds.type.v3.TypedStruct, type_url: ` + types + `http.ext_authz.v3.ExtAuthz}}`
+	config := read(t, bootstrap{filters: bare, route: authzRoute(`domain: "[redacted]", descriptors: "[redacted]"`)}.String())
+	expect(t, config, address, `warning: Envoy hides`)
+}

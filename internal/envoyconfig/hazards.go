@@ -103,7 +103,7 @@ func (emptyRequest) Metadata(string, []string) string { return "" }
 
 func (c *comparison) checkTimeout(u use, f *filter) {
 	if f.timeout > 0 && f.timeout < u.delay && !u.afterResponse {
-		c.add(Warning, f.at, fmt.Sprintf("this filter's timeout, %v, is shorter than the max_delay, %v, of %s", f.timeout, u.delay, cite(u.delaying)),
+		c.add(Warning, f.at, fmt.Sprintf("this filter's timeout, %v, is shorter than the max_delay, %v, of %s", f.timeout, u.delay, u.delaying.Cite()),
 			"raise the timeout above max_delay; until then, a request that would wait longer is refused")
 	}
 }
@@ -119,7 +119,7 @@ func (c *comparison) checkRefund(u use, neighbours []use) {
 	}
 	for _, rule := range u.limiting {
 		if slices.ContainsFunc(rule.Limits, func(l descriptors.Limit) bool { return l.Charge != limiter.ChargeAlways }) {
-			c.add(Warning, u.at, "Envoy sends this refund after a refusal too, but a refusal costs nothing under "+cite(rule),
+			c.add(Warning, u.at, "Envoy sends this refund after a refusal too, but a refusal costs nothing under "+rule.Cite(),
 				"set charge: always on that limit, or each refusal frees a hit")
 			return
 		}

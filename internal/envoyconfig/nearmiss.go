@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
-
 	"github.com/envoy-rls/envoy-rls/internal/descriptors"
+	"github.com/envoy-rls/envoy-rls/internal/spelling"
 )
 
 // A miss is how a descriptor fails to select a rule.
@@ -39,7 +38,7 @@ func (c *comparison) nearestRule(u use) string {
 			m.distance += taken
 		}
 		if m.distance < best {
-			best, hint = m.distance, func() string { return fmt.Sprintf("nearest is the rule %s: %s", cite(rule), m.reason()) }
+			best, hint = m.distance, func() string { return fmt.Sprintf("nearest is the rule %s: %s", rule.Cite(), m.reason()) }
 		}
 	}
 	return hint()
@@ -115,18 +114,13 @@ func compareEntry(e *entry, step descriptors.Step, othersFit bool) miss {
 	case e.key == step.Key && e.varies():
 		return because(wrongValue, "wrong value: Envoy sends one %s, never %q; for a range of addresses, write cidr", e.source, step.Value)
 	case e.key == step.Key:
-		return because(wrongValue+min(edits(e.fixed, step.Value), 3), "wrong value: Envoy sends %q, the rule says %q", e.fixed, step.Value)
+		return because(wrongValue+min(spelling.Edits(e.fixed, step.Value), 3), "wrong value: Envoy sends %q, the rule says %q", e.fixed, step.Value)
 	case step.Value != "" && e.fixed == step.Value:
 		return because(wrongKey, keys, e.key, step.Key)
-	case edits(e.key, step.Key) <= min(len(e.key)/3, 3):
-		return because(wrongKey+edits(e.key, step.Key), keys, e.key, step.Key)
+	case spelling.Edits(e.key, step.Key) <= min(len(e.key)/3, 3):
+		return because(wrongKey+spelling.Edits(e.key, step.Key), keys, e.key, step.Key)
 	case othersFit || strings.Contains(e.key, step.Key) || strings.Contains(step.Key, e.key):
 		return because(otherKey, keys, e.key, step.Key)
 	}
 	return miss{distance: unrelated}
-}
-
-func edits(a, b string) int {
-	const longest = 200
-	return levenshtein.ComputeDistance(strings.ToLower(a[:min(len(a), longest)]), strings.ToLower(b[:min(len(b), longest)]))
 }

@@ -29,13 +29,14 @@ func timeout(d *durationpb.Duration, preset time.Duration) time.Duration {
 	return d.AsDuration()
 }
 
-// An httpFilter is an HTTP filter that may call the server.
+// An httpFilter is an HTTP filter that may call the server, or a cache.
 type httpFilter struct {
 	filter
 	name      string
 	disabled  bool // unless a route configures it
 	config    node
 	rateLimit *ratelimitv3.RateLimit // nil for ext_authz
+	caches    []*httpFilter          // the cache filters before it
 
 	// An ext_authz filter is taken to call this server if any route gives it descriptors.
 	described   bool
@@ -49,11 +50,12 @@ type httpFilters struct {
 
 func (r *reader) httpFilters(nodes []node) (fs httpFilters) {
 	var earlier []node
+	var caches []*httpFilter
 	for _, n := range nodes {
 		typeName, config := r.filterConfig(n)
 		f := &httpFilter{
 			filter: filter{at: n.position(), earlier: slices.Clip(earlier)},
-			name:   n.get("name").text(), disabled: n.get("disabled").isTrue(), config: config,
+			name:   n.get("name").text(), disabled: n.get("disabled").isTrue(), config: config, caches: caches,
 		}
 		switch typeName {
 		case nameOf(f.rateLimit):
@@ -73,6 +75,10 @@ func (r *reader) httpFilters(nodes []node) (fs httpFilters) {
 		case "envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit":
 			fs.local = true
 			continue
+		case "envoy.extensions.filters.http.cache.v3.CacheConfig", "envoy.extensions.filters.http.cache_v2.v3.CacheV2Config":
+			if !config.get("disabled").isTrue() {
+				caches = append(caches, f)
+			}
 		}
 		earlier = append(earlier, config)
 	}
@@ -134,11 +140,23 @@ func (r *reader) routes(fs httpFilters, s scope) (routes []route) {
 			}
 			if len(c.descriptors) > 0 {
 				rt.calls = append(rt.calls, c)
+				r.warnOfCaches(f, s)
 			}
 		}
 		routes = append(routes, rt)
 	}
 	return routes
+}
+
+// warnOfCaches warns of a cache that runs before a filter. A cache answers a
+// hit itself, and on a miss calls the cluster itself.
+func (r *reader) warnOfCaches(f *httpFilter, s scope) {
+	for _, cache := range f.caches {
+		if _, runs := s.settingsOf(cache); runs {
+			r.warn(f.at, fmt.Sprintf("cacheable requests skip this filter, on a miss too, since the cache filter (%s) comes first", cache.at),
+				"move it above the cache filter")
+		}
+	}
 }
 
 // rateLimitCall chooses among the places that list rate_limits as Envoy does:
@@ -237,7 +255,7 @@ func (r *reader) authzCall(f *httpFilter, s scope, settings []node) call {
 		return call{}
 	}
 	if text.text() == "[redacted]" {
-		r.gap(f.config, "Envoy hides this filter's context_extensions in a config dump", "use the file that Envoy was given")
+		r.config.gaps.add(Warning, f.at, "Envoy hides this filter's context_extensions in a config dump", "use the file that Envoy was given")
 		return call{}
 	}
 	m, err := mapping.Parse(text.text())
