@@ -11,8 +11,6 @@ import (
 	"github.com/envoy-rls/envoy-rls/internal/registry/agent"
 )
 
-func backendCommands() []*cobra.Command { return []*cobra.Command{newRegisterCommand()} }
-
 func newRegisterCommand() *cobra.Command {
 	var o agent.Options
 	cmd := &cobra.Command{

@@ -20,7 +20,7 @@ const overrideFlag = "override"
 func callerCommands() []*cobra.Command {
 	commands := []*cobra.Command{newCheckCommand(), newUsageCommand(), newResetCommand()}
 	for _, cmd := range commands {
-		cmd.Args, cmd.ValidArgsFunction = domainAndEntries, cobra.NoFileCompletions
+		cmd.Args, cmd.PreRun, cmd.ValidArgsFunction = domainAndEntries, noteJoinedEntries, cobra.NoFileCompletions
 		cmd.Flags().String(overrideFlag, "", "the limit that Envoy sends with the descriptor, if it sends one, like 10/minute")
 		addServerFlags(cmd)
 		addJSONFlag(cmd)

@@ -7,6 +7,8 @@ import (
 	"github.com/envoy-rls/envoy-rls/internal/descriptors"
 )
 
+const shadowNote = "in shadow mode: counted, but never refused"
+
 func verdictLines(asked []admin.Descriptor, v admin.Verdict) []string {
 	lines := []string{"allowed"}
 	switch {
@@ -25,6 +27,9 @@ func verdictLines(asked []admin.Descriptor, v admin.Verdict) []string {
 		default:
 			lines = append(lines, matchLines(result.Match, budgetText(*b))...)
 		}
+		if result.Shadow && result.Budget != nil {
+			lines = append(lines, "  "+shadowNote)
+		}
 	}
 	return lines
 }
@@ -33,6 +38,9 @@ func standingLines(heading string, s admin.Standing) []string {
 	var budgets []string
 	for _, b := range s.Budgets {
 		budgets = append(budgets, budgetText(b))
+	}
+	if s.Shadow && len(budgets) > 0 {
+		budgets = append(budgets, shadowNote)
 	}
 	if s.Estimate {
 		budgets = append(budgets, "Redis is not answering, so this is one replica's estimate")

@@ -20,6 +20,7 @@ Exits 0 if a rule matches, 1 if none does, and 2 if it could not tell.`,
 		Example: `  envoy-rls explain --rules rules.yaml api plan=free user=alice
   envoy-rls explain --rules /etc/rules --json edge remote_address=203.0.113.7`,
 		Args:              cobra.MinimumNArgs(2),
+		PreRun:            noteJoinedEntries,
 		ValidArgsFunction: completeDescriptor,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			entries, err := parseEntries(args[1:])

@@ -50,6 +50,20 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newServeCommand(), newHealthcheckCommand(), newVersionCommand())
 	root.AddCommand(offlineCommands()...)
 	root.AddCommand(callerCommands()...)
-	root.AddCommand(backendCommands()...)
+	root.AddCommand(newRegisterCommand())
+	root.SetFlagErrorFunc(withUsage)
+	for _, cmd := range root.Commands() {
+		if check := cmd.Args; check != nil {
+			cmd.Args = func(cmd *cobra.Command, args []string) error { return withUsage(cmd, check(cmd, args)) }
+		}
+	}
 	return root
+}
+
+// withUsage adds how a command is typed to a mistake in typing it.
+func withUsage(cmd *cobra.Command, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w\nusage: %s; --help says more", err, cmd.UseLine())
 }

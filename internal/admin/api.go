@@ -69,6 +69,7 @@ type Verdict struct {
 // A Result is one descriptor's part in a [Verdict].
 type Result struct {
 	Over   bool                    `json:"over"`
+	Shadow bool                    `json:"shadow,omitempty"` // its limits refuse nothing
 	Budget *Budget                 `json:"budget,omitempty"` // the binding one; nil if nothing limits it
 	Match  descriptors.Explanation `json:"match"`
 }
@@ -77,6 +78,7 @@ type Result struct {
 type Standing struct {
 	Budgets  []Budget                `json:"budgets"`            // empty if nothing limits it
 	Estimate bool                    `json:"estimate,omitempty"` // the store did not answer, so this is one replica's view
+	Shadow   bool                    `json:"shadow,omitempty"`   // its limits refuse nothing
 	Match    descriptors.Explanation `json:"match"`
 }
 

@@ -47,6 +47,7 @@ func (p *port) check(r *http.Request, call Call) (Verdict, error) {
 	v := Verdict{Allowed: !resp.Refused, RefusedBy: resp.RefusedBy, RetryAfter: Seconds(resp.RetryAfter.Seconds()), Held: Seconds(resp.Held.Seconds())}
 	for i, s := range resp.Statuses {
 		result := Result{Over: s.Over, Match: p.explain(call.Domain, req.Descriptors[i])}
+		result.Shadow = p.inShadow(result.Match)
 		switch {
 		case s.Over:
 			result.Budget = new(newBudget(s.Name, s.Limit, 0, s.Reset, 0))
@@ -67,7 +68,7 @@ func (p *port) usage(r *http.Request, c Caller) (Standing, error) {
 	if err != nil && !errors.Is(err, decision.ErrNotCounted) {
 		return Standing{}, err
 	}
-	return standing(budgets, p.explain(c.Domain, d)), nil
+	return p.standing(budgets, p.explain(c.Domain, d)), nil
 }
 
 func (p *port) reset(r *http.Request, c Caller) (Standing, error) {
@@ -81,7 +82,7 @@ func (p *port) reset(r *http.Request, c Caller) (Standing, error) {
 	}
 	d, _ := c.parse() // as it did for usage
 	budgets, err := p.Decisions.Reset(r.Context(), c.Domain, d.Entries, d.Override)
-	after := standing(budgets, before.Match)
+	after := p.standing(budgets, before.Match)
 
 	log := p.Log.With("domain", c.Domain, "descriptor", masked(p.Decisions.LoadState().Rules, c.Domain, keepEntries(d.Entries)), "by", r.RemoteAddr)
 	if err != nil || after.Estimate {
@@ -93,13 +94,18 @@ func (p *port) reset(r *http.Request, c Caller) (Standing, error) {
 	return after, nil
 }
 
-func standing(budgets []decision.Budget, match descriptors.Explanation) Standing {
-	s := Standing{Budgets: []Budget{}, Match: match}
+func (p *port) standing(budgets []decision.Budget, match descriptors.Explanation) Standing {
+	s := Standing{Budgets: []Budget{}, Shadow: p.inShadow(match), Match: match}
 	for _, b := range budgets {
 		s.Budgets = append(s.Budgets, newBudget(b.Name, b.Limit, b.Remaining, b.Wait, b.Reset))
 		s.Estimate = s.Estimate || !b.Shared
 	}
 	return s
+}
+
+// inShadow reports whether the server or the matched rule is in shadow mode.
+func (p *port) inShadow(match descriptors.Explanation) bool {
+	return p.ShadowMode || match.Rule != nil && match.Rule.Shadow
 }
 
 // explain may be called once a decision has shown that there are rules.
