@@ -5,7 +5,8 @@ GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(V
 GO_TEST := go test -race -count=1 -p 2 -timeout 30m
 
 # Tests behind the build tag "tools" need helm, docker-compose, chromium or prometheus.
-TOOLS_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build .*tools' ./cmd ./internal ./e2e)))
+TOOLS_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build .*tools' ./cmd ./internal ./e2e)
+TOOLS_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' $(TOOLS_FILES) | paste -sd '|' -)
 
 .PHONY: build demo test test-tools lint release envoy tools
 
@@ -19,8 +20,8 @@ demo: build envoy # Run Envoy, the server and an upstream until Ctrl-C
 test: envoy # Run the tests that need only Go, pip and redis-server
 	$(GO_TEST) ./...
 
-test-tools: envoy tools # Also run the tests that need helm, docker-compose, chromium or prometheus
-	$(GO_TEST) -tags tools $(TOOLS_PACKAGES)
+test-tools: envoy tools # Run the tests that need helm, docker-compose, chromium or prometheus
+	$(GO_TEST) -tags tools -run '^($(TOOLS_TESTS))$$' $(sort $(dir $(TOOLS_FILES)))
 
 lint: tools # Run go vet and golangci-lint
 	go vet -tags tools ./...

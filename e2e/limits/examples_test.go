@@ -1,0 +1,95 @@
+package limits
+
+import (
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/envoy-rls/envoy-rls/internal/testbed"
+)
+
+func TestMainConfigLimitsUsersAddressesAndPairs(t *testing.T) {
+	e := startShipped(t, "envoy")
+	e.admits(5, "GET /", user, "alice", forwarded, "198.51.100.1") // the pair's 5
+	e.admits(5, "GET /", user, "alice", forwarded, "198.51.100.2")
+	e.admits(0, "GET /", user, "alice", forwarded, "198.51.100.3") // the user's 10
+	e.admits(15, "GET /", forwarded, "198.51.100.1")               // the address's 20
+	if got := e.metric("ratelimit_service_rate_limit_within_limit", "rule=everyone"); got != 25 {
+		t.Errorf("the shared bucket was charged %d, want 25", got)
+	}
+}
+
+func TestAClientCannotChooseItsAddress(t *testing.T) {
+	e := startMain(t, startServers(t, 1, onRedis(t, testbed.RepoPath(t, "envoy/rules.yaml")))...)
+	for i := range 20 {
+		e.expect(1, http.StatusOK, "GET /", forwarded, fmt.Sprint("203.0.113.", i))
+	}
+	e.admits(0, "GET /", forwarded, "203.0.113.99", "x-envoy-external-address", "203.0.113.99")
+}
+
+func TestPlansExample(t *testing.T) {
+	e := startShipped(t, "examples/plans")
+	for _, plan := range []string{"free", "misspelt"} {
+		start, admitted := time.Now(), 0
+		for range 30 {
+			if e.send("GET /", "x-plan", plan, "x-account-id", "a").status == http.StatusOK {
+				admitted++
+			}
+		}
+		if refilled := int(time.Since(start) / (10 * time.Second)); admitted < 10 || admitted > 10+refilled {
+			t.Errorf("plan %q admitted %d, want its burst of 10", plan, admitted)
+		}
+	}
+	if r := e.expect(30, http.StatusOK, "GET /", "x-plan", "pro", "x-account-id", "b"); !strings.Contains(r.header.Get("X-RateLimit-Limit"), "pro-") {
+		t.Errorf("the pro plan is limited by %q", r.header.Get("X-RateLimit-Limit"))
+	}
+	if r := e.expect(30, http.StatusOK, "GET /", "x-plan", "enterprise", "x-account-id", "c"); r.header.Get("X-RateLimit-Limit") != "" {
+		t.Errorf("the enterprise plan is limited by %q", r.header.Get("X-RateLimit-Limit"))
+	}
+	// Leaving out either header makes a caller anonymous.
+	e.expect(2, http.StatusOK, "GET /", "x-plan", "pro")
+	e.expect(2, http.StatusOK, "GET /", "x-account-id", "b")
+	e.admits(1, "GET /")
+}
+
+func TestLoginProtectionExample(t *testing.T) {
+	e := startShipped(t, "examples/login-protection")
+	e.admits(5, "POST /login", forwarded, "203.0.113.1")
+	for _, path := range []string{"//login", "/a/../login", "/%6Cogin", "/LOGIN", "/login?next=1"} {
+		e.admits(0, "POST "+path, forwarded, "203.0.113.1")
+	}
+	e.expect(1, http.StatusOK, "GET /login", forwarded, "203.0.113.1")
+	e.expect(1, http.StatusOK, "POST /comments", forwarded, "203.0.113.1")
+	e.expect(110, http.StatusOK, "POST /login", forwarded, "192.0.2.7")
+
+	for i := range 100 {
+		e.expect(1, http.StatusOK, "POST /login", forwarded, fmt.Sprintf("2001:db8::%x", i))
+	}
+	e.admits(0, "POST /login", forwarded, "2001:db8::ffff")
+}
+
+func TestTokenBudgetExampleChargesWhenTheStreamIsDone(t *testing.T) {
+	e := startShipped(t, "examples/token-budget")
+	for _, reported := range []int{700, 1400} {
+		e.expect(1, http.StatusOK, "GET /?cost=700", "x-api-key", "a")
+		// Envoy reports the cost after the client has its reply.
+		testbed.Eventually(t, "the cost to be reported", func() bool { return e.metric("ratelimit_service_rate_limit_total_hits") >= reported })
+	}
+	e.admits(0, "GET /?cost=1", "x-api-key", "a")
+	e.expect(1, http.StatusOK, "GET /?cost=700", "x-api-key", "b")
+	e.expect(1, http.StatusUnauthorized, "GET /?cost=700")
+}
+
+func TestEveryShippedConfigMatchesItsRules(t *testing.T) {
+	configs, err := filepath.Glob(testbed.RepoPath(t, "examples/*/envoy.yaml"))
+	must(t, err)
+	for _, config := range append(configs, testbed.RepoPath(t, "envoy/envoy.yaml")) {
+		if output, code := testbed.RunServer(t, nil, "validate", "--envoy", config, filepath.Join(filepath.Dir(config), "rules.yaml")); code != 0 {
+			t.Errorf("%s:\n%s", config, output)
+		}
+		run(t, nil, testbed.Program(t, "envoy"), "--mode", "validate", "--config-path", config)
+	}
+}
