@@ -64,13 +64,20 @@ func TestAReloadKeepsUsage(t *testing.T) {
 
 func TestSIGHUPReloadsAndKeepsUsage(t *testing.T) {
 	avoidMidnight()
-	e := startPerUser(t, 1, "unit: day, requests_per_unit: 3")
-	e.expect(2, 200, "GET /", user, "alice")
-	// The file stays as it is, so only the signal can cause a load.
-	before := e.metric(loads)
+	dir := t.TempDir()
+	write(t, dir, daily(3))
+	e := startMain(t, startServers(t, 1, onRedis(t, dir))...)
+	e.admits(3, "GET /", user, "alice")
+
+	// On Linux only the signal loads a file that its writer has not closed.
+	file, err := os.Create(filepath.Join(dir, "rules.yaml"))
+	must(t, err)
+	defer file.Close()
+	_, err = file.WriteString(daily(5))
+	must(t, err)
 	e.servers[0].Signal(syscall.SIGHUP)
-	testbed.Eventually(t, "a reload", func() bool { return e.metric(loads) > before })
-	e.admits(1, "GET /", user, "alice")
+	e.awaitLimit(5)
+	e.admits(2, "GET /", user, "alice")
 }
 
 func TestABadFileStopsTheStart(t *testing.T) {
@@ -94,5 +101,6 @@ func TestABadReloadKeepsTheLastGoodRules(t *testing.T) {
 
 	write(t, dir, daily(4))
 	e.awaitLimit(4)
+	testbed.Eventually(t, "the second load in the metrics", func() bool { return e.metric(loads) == 2 })
 	e.admits(1, "GET /", user, "alice")
 }
