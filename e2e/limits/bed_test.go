@@ -3,6 +3,7 @@
 package limits
 
 import (
+	"crypto/rand"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -161,8 +162,8 @@ func avoidMidnight() {
 // mountConfigMap writes files into dir, or updates them, as the kubelet does.
 func mountConfigMap(t *testing.T, dir string, files map[string]string) {
 	t.Helper()
-	version, err := os.MkdirTemp(dir, "..version")
-	must(t, err)
+	version := filepath.Join(dir, ".."+rand.Text())
+	must(t, os.Mkdir(version, 0o700))
 	for name, content := range files {
 		must(t, os.WriteFile(filepath.Join(version, name), []byte(content), 0o600))
 	}

@@ -106,6 +106,7 @@ func (c *Cluster) PrimaryOf(slot int) *Redis {
 }
 
 func (c *Cluster) claims(node *Redis, slot int) bool {
+	//nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS.
 	return slices.ContainsFunc(node.client.ClusterSlots(c.t.Context()).Val(), func(r redis.ClusterSlot) bool {
 		return r.Start <= slot && slot <= r.End && r.Nodes[0].ID == c.ids[node]
 	})

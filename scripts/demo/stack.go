@@ -33,7 +33,7 @@ func (s *stack) start(ctx context.Context, serverBinary, envoyBinary string) err
 	grpcAddr, httpAddr, adminAddr := s.addr("8081"), s.addr("8080"), s.addr("6070")
 	s.httpAddr = httpAddr
 
-	server := exec.Command(serverBinary, "--rules", rulesFile)
+	server := exec.Command(serverBinary, "--rules", rulesFile) //nolint:gosec // Running the named binary is the point.
 	// Nothing is inherited: a REDIS_URL in the user's shell is meant for something else.
 	server.Env = []string{"GRPC_PORT=" + port(grpcAddr), "PORT=" + port(httpAddr), "DEBUG_PORT=" + port(adminAddr)}
 	var err error
