@@ -17,12 +17,12 @@ func newHealthcheckCommand() *cobra.Command {
 		Use:     "healthcheck",
 		Short:   "Exit 0 if the server with the same settings is healthy",
 		Long:    "Exit 0 if the server with the same settings is healthy. It is meant for images that have no shell.",
-		Example: "  envoy-rls healthcheck --rules rules.yaml --http-port 8080",
+		Example: "  envoy-rls healthcheck --http-port 8080",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := settings.Load(cmd.Flags())
+			listener, err := settings.LoadHTTP(cmd.Flags())
 			if err == nil {
-				err = probe(cmd.Context(), s.HTTP.Listener)
+				err = probe(cmd.Context(), listener)
 			}
 			if err != nil {
 				cmd.PrintErrln(err)

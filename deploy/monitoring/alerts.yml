@@ -31,12 +31,9 @@ groups:
         annotations:
           summary: New rules were rejected. The status page and the log say why.
 
-      # Envoy waits 20 ms by default. A replica whose leaky buckets hold calls
-      # is slow on purpose, and is left to RateLimitStoreSlow.
+      # Envoy waits 20 ms by default.
       - alert: RateLimitLatencyNearTimeout
-        expr: |
-          histogram_quantile(0.99, sum by (job, instance, le) (rate(ratelimit_service_response_time_seconds_bucket[5m]))) > 0.01
-            unless on (job, instance) max_over_time(ratelimit_held_calls[5m]) > 0
+        expr: histogram_quantile(0.99, sum by (job, instance, le) (rate(ratelimit_service_response_time_seconds_bucket[5m]))) > 0.01
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -16,17 +16,11 @@ tests:
       - {series: 'ratelimit_service_unmatched_descriptors_total{domain="good", reason="no_rule"}', values: 0 1x19}
       - {series: 'ratelimit_registry_instances{instance="good", service="search"}', values: 2x20}
 
-      - {series: 'ratelimit_held_calls{instance="shaping"}', values: 8x20}
-      - {series: 'ratelimit_service_response_time_seconds_bucket{instance="shaping", le="0.01"}', values: 0x20}
-      - {series: 'ratelimit_service_response_time_seconds_bucket{instance="shaping", le="1"}', values: 0+1000x20}
-      - {series: 'ratelimit_service_response_time_seconds_bucket{instance="shaping", le="+Inf"}', values: 0+1000x20}
-
       - {series: 'up{job="envoy-rls", instance="bad"}', values: 0x20}
       - {series: 'ratelimit_redis_up{instance="bad", shard="redis:6379"}', values: 0x20}
       - {series: 'ratelimit_service_total_requests{instance="bad"}', values: 0+1000x20}
       - {series: 'ratelimit_store_fallback_decisions_total{instance="bad"}', values: 0+20x20}
       - {series: 'ratelimit_service_config_stale{instance="bad"}', values: 1x20}
-      - {series: 'ratelimit_held_calls{instance="bad"}', values: 0x20}
       - {series: 'ratelimit_service_response_time_seconds_bucket{instance="bad", le="0.01"}', values: 0+980x20}
       - {series: 'ratelimit_service_response_time_seconds_bucket{instance="bad", le="0.02"}', values: 0+1000x20}
       - {series: 'ratelimit_service_response_time_seconds_bucket{instance="bad", le="+Inf"}', values: 0+1000x20}

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"strconv"
 	"testing"
@@ -14,7 +15,7 @@ import (
 )
 
 // BenchmarkScript reports the CPU that Redis spends on a call, by how many
-// calls share the script, over 100,000 callers.
+// calls share the script, for callers who are mostly new and mostly known.
 func BenchmarkScript(b *testing.B) {
 	server := testbed.StartRedis(b)
 	s := connect(b, Options{Endpoint: single(server.Addr)})
@@ -23,8 +24,10 @@ func BenchmarkScript(b *testing.B) {
 		for i := range hits {
 			hits[i] = storetest.Spend(strconv.Itoa(i), storetest.Limit(a, 1000, time.Hour), 1)
 		}
-		for _, size := range []int{1, 8, 128} {
-			b.Run(a.String()+"/"+strconv.Itoa(size), func(b *testing.B) {
+		for _, c := range []struct{ callers, size int }{{len(hits), 1}, {len(hits), 8}, {len(hits), 128}, {2000, 128}} {
+			hits, size := hits[:c.callers], c.size
+			b.Run(fmt.Sprintf("%v/%d callers/%d", a, c.callers, size), func(b *testing.B) {
+				server.Client().FlushAll(b.Context())
 				random, batch, before := rand.New(rand.NewPCG(1, 2)), newBatch(), cpuSeconds(b, server.Client())
 				for b.Loop() {
 					batch.reset()

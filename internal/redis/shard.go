@@ -2,6 +2,7 @@ package redis
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -65,6 +66,7 @@ func (s *shard) send(ctx context.Context) {
 		case <-ctx.Done():
 			closed = true
 		}
+		runtime.Gosched() // calls that are ready to run join this batch; with none it costs nothing
 		s.mu.Lock()
 		s.taken, s.queue, s.closed = s.queue, s.taken[:0], closed
 		s.mu.Unlock()

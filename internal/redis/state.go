@@ -50,7 +50,7 @@ func (r *stateReader) uint(size int) uint64 {
 func (r *stateReader) float() float64 { return math.Float64frombits(r.uint(8)) }
 
 func (r *stateReader) span() limiter.Span {
-	return limiter.Span{Hits: uint32(r.uint(4)), First: uint32(r.uint(4)), Last: uint32(r.uint(4))}
+	return limiter.Span{Hits: uint32(r.uint(4)), Last: uint32(r.uint(4)), First: uint32(r.uint(4))}
 }
 
 func (r *stateReader) tally() limiter.Tally {

@@ -71,7 +71,7 @@ func (s *Server) answer(ctx context.Context, c *call, m *methodMetrics, work fun
 	if err = work(ctx, c); err != nil {
 		err = s.failure(err)
 	}
-	m.seconds.Observe(time.Since(start).Seconds())
+	m.seconds.Observe(max(time.Since(start)-c.response.Held, 0).Seconds())
 	return err
 }
 

@@ -28,7 +28,7 @@ func newMetrics(reg prometheus.Registerer) *metrics {
 	}, []string{"grpc_method"})
 	seconds := factory.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "ratelimit_service_response_time_seconds",
-		Help:    "Time from receiving a call to having its answer, including any time that a leaky bucket held it.",
+		Help:    "Time from receiving a call to having its answer, less any time that a leaky bucket held it.",
 		Buckets: latencyBuckets,
 	}, []string{"grpc_method"})
 	failures := factory.NewCounterVec(prometheus.CounterOpts{

@@ -1,7 +1,6 @@
 package settings
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -9,11 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
 
 	"github.com/envoy-rls/envoy-rls/internal/certs"
+	"github.com/envoy-rls/envoy-rls/internal/spelling"
 )
 
 const (
@@ -49,6 +48,13 @@ func LoadRules(flags *pflag.FlagSet) (*Settings, error) {
 	d := read(flags, offlineSection)
 	d.resolveRules()
 	return d.result()
+}
+
+// LoadHTTP is [Load] for a command that only needs to find the HTTP listener.
+func LoadHTTP(flags *pflag.FlagSet) (Listener, error) {
+	d := read(flags, everySection)
+	_, err := d.result()
+	return d.HTTP.Listener, err
 }
 
 // A draft is Settings in the making, with the inputs that only make sense together.
@@ -176,7 +182,7 @@ var serviceLinkName = regexp.MustCompile(`_(SERVICE_HOST|PORT)(_|$)`)
 // noteUnknownVariables points out misspellings. They are no error, since the
 // environment is shared with other programs.
 func (d *draft) noteUnknownVariables() {
-	known := []string{fileVariable}
+	known := []string{fileVariable, "RLS_SERVER"} // the second is for the commands that call a server
 	for _, s := range d.rows(everySection) {
 		known = append(known, s.variable)
 	}
@@ -190,17 +196,10 @@ func (d *draft) noteUnknownVariables() {
 
 // suggestion returns a remark that offers the known word nearest to word, if one is near.
 func suggestion(word string, known []string) string {
-	distance := func(candidate string) int { return levenshtein.ComputeDistance(word, candidate) }
-	// Two swapped letters count as two edits, so ties go to the word with the same letters.
-	letters := func(s string) string { return string(slices.Sorted(slices.Values([]rune(s)))) }
-	unordered := func(candidate string) int { return levenshtein.ComputeDistance(letters(word), letters(candidate)) }
-	nearest := slices.MinFunc(known, func(a, b string) int {
-		return cmp.Or(distance(a)-distance(b), unordered(a)-unordered(b))
-	})
-	if distance(nearest) > max(2, len(word)/3) {
-		return ""
+	if nearest, ok := spelling.Closest(word, known); ok {
+		return " (did you mean " + nearest + "?)"
 	}
-	return " (did you mean " + nearest + "?)"
+	return ""
 }
 
 // given reports whether the operator set the variable, its flag or its key.

@@ -37,7 +37,7 @@ local values, writers = {}, {}
 local contended -- the usage of those that do not
 for k = 1, #keys do
   local l, asked, room = unpack(COUNTER, counters, (k - 1) * COUNTER_SIZE + 1)
-  local value, admitted, owed, write = changes[l](found[k], ADMIT, asked, 0, 0, keys[k])
+  local value, admitted, owed, write = changes[l](found[k], ADMIT, asked, 0, 0, keys[k], not corrected[k])
   values[k], writers[k] = value, corrected[k] or write and (write == IN_PLACE and overwrite or saves[l])
   if admitted + owed > room then
     contended = contended or {}
@@ -52,7 +52,7 @@ if contended then
   spent, owes, unfit = decideCalls(checks, contended)
   for k = 1, #keys do
     local l, asked = counter(k)
-    if (spent[k] or 0) ~= asked then
+    if (spent[k] or 0) ~= asked or owes[k] then
       local value, _, _, write = changes[l](found[k], ADMIT, spent[k] or 0, 0, 0, keys[k])
       values[k], writers[k] = value, corrected[k] or write and saves[l]
     end

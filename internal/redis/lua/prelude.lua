@@ -3,10 +3,11 @@
 --
 -- Each algorithm is a function that takes a limit and returns these:
 --
---   change(value, action, amount, level, origin, key) -> value, admitted, owed, write
+--   change(value, action, amount, level, origin, key, final) -> value, admitted, owed, write
 --     applies an action to a counter's value (false if it has none), and writes
 --     nothing. It returns the new value, the usage before the action, and
---     whether the new value must be written: false, IN_PLACE or WHOLE.
+--     whether the new value must be written: false, IN_PLACE or WHOLE. A final
+--     value is only ever written, so in place it may be just the start of one.
 --   save(key, value)
 --     writes a whole value, with a time to live.
 --   describe(value, least, most) -> string

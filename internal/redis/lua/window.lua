@@ -1,6 +1,6 @@
 -- A window counter's value is a tally of admitted hits, followed by a tally of
 -- owed cost if there is any. A tally is its window's start in seconds, then
--- hits, first tick and last tick for that window and for the one before.
+-- hits, last tick and first tick for that window and for the one before.
 local TALLY, TALLY_SIZE = '<IIIIIII', 28
 
 -- Returns the start and end, in seconds, of the window that holds a second.
@@ -49,11 +49,17 @@ local function tallies(limit, ceiling)
     return sum, hits == 0 and tick or first, amount > 0 and tick > last and tick or last
   end
 
-  local function change(value, action, amount, _, origin)
+  -- Packing is dear, and callers with as many hits get the same bytes.
+  local firstValues, patches = {}, {}
+
+  local function change(value, action, amount, _, origin, _, final)
+    if not value and action == ADMIT and firstValues[amount] then
+      return firstValues[amount], 0, 0, amount > 0 and WHOLE
+    end
     local from, hits, first, last, oldHits, oldFirst, oldLast = start, 0, 0, 0, 0, 0, 0
     local tick, weight, write, moved = nowTick, 0, WHOLE, false
     if value then
-      from, hits, first, last, oldHits, oldFirst, oldLast = unpack(TALLY, value)
+      from, hits, last, first, oldHits, oldLast, oldFirst = unpack(TALLY, value)
       if from == start then
         write = IN_PLACE
       elseif from > start and hits + oldHits > 0 then -- the clock stepped back
@@ -72,6 +78,10 @@ local function tallies(limit, ceiling)
     if action == ADMIT then
       hits, first, last = add(hits, first, last, amount, tick)
       write = (amount > 0 or moved) and write
+      if final and write == IN_PLACE and last == tick and (first < tick or not slides) then
+        patches[hits] = patches[hits] or pack('<III', from, hits, last)
+        return patches[hits], used, 0, write
+      end
     elseif action == REFUND then
       local rest = max(amount - hits, 0)
       hits, first, last = add(hits, first, last, -amount, 0)
@@ -84,7 +94,11 @@ local function tallies(limit, ceiling)
         oldHits, oldFirst, oldLast = add(oldHits, oldFirst, oldLast, amount, tickOf(from - seconds, at))
       end
     end
-    return pack(TALLY, from, hits, first, last, oldHits, oldFirst, oldLast), used, 0, write
+    local packed = pack(TALLY, from, hits, last, first, oldHits, oldLast, oldFirst)
+    if not value and action == ADMIT then
+      firstValues[amount] = packed
+    end
+    return packed, used, 0, write
   end
 
   local function expiry()
@@ -120,9 +134,9 @@ local function window(limit)
   local changeAdmitted, expiry = tallies(limit, 2 ^ 32 - 1)
   local changeBoth, owedExpiry, ttl
 
-  local function change(value, action, amount, level, origin)
+  local function change(value, action, amount, level, origin, key, final)
     if action ~= OWE and (not value or #value == TALLY_SIZE) then
-      return changeAdmitted(value, action, amount, level, origin)
+      return changeAdmitted(value, action, amount, level, origin, key, final)
     end
     if not changeBoth then
       changeBoth, owedExpiry = owing(limit, changeAdmitted)
