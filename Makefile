@@ -8,7 +8,7 @@ GO_TEST := go test -race -count=1 -p 2 -timeout 30m
 TOOLS_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build .*tools' ./cmd ./internal ./e2e)
 TOOLS_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' $(TOOLS_FILES) | paste -sd '|' -)
 
-.PHONY: build demo test test-tools lint release envoy tools
+.PHONY: build demo test test-tools lint bench reliability soak release envoy tools
 
 build: # Build bin/envoy-rls
 	$(GO_BUILD) -o bin/envoy-rls ./cmd/envoy-rls
@@ -24,8 +24,17 @@ test-tools: envoy tools # Run the tests that need helm, docker-compose, chromium
 	$(GO_TEST) -tags tools -run '^($(TOOLS_TESTS))$$' $(sort $(dir $(TOOLS_FILES)))
 
 lint: tools # Run go vet and golangci-lint
-	go vet -tags tools ./...
+	go vet -tags tools,soak,differential ./...
 	PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run ./...
+
+bench: envoy # Run the benchmarks of docs/performance.md; BENCH holds their flags and suites
+	go run ./bench $(BENCH)
+
+reliability: envoy # Measure Redis failures on a quiet machine, into docs/reliability.md
+	go test -count=1 -v -timeout 20m ./e2e/reliability -measure
+
+soak: # Flood and soak the server, into docs/reliability.md
+	go test -count=1 -v -timeout 60m -tags soak -run Soak ./e2e/reliability -measure
 
 release: # Build archives for Linux and macOS, with checksums, in dist/
 	scripts/release.sh '$(VERSION)' dist

@@ -10,10 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/envoy-rls/envoy-rls/internal/testbed"
-	"github.com/envoy-rls/envoy-rls/internal/testbed/native"
 )
 
 // A fragileBackend works through its requests one at a time, at its capacity.
@@ -145,26 +142,9 @@ func (b *backendsBed) add(capacity int, flags ...string) {
 	b.backends, b.agents = append(b.backends, backend), append(b.agents, agent)
 }
 
-// startEnvoy is [testbed.StartEnvoy], but leaves the cluster of backends to EDS.
 func (b *backendsBed) startEnvoy() {
-	clusters := testbed.Clusters{"ratelimit": {b.servers[0].GRPCAddr, b.servers[1].GRPCAddr}, "orders": {testbed.FreeAddr(b.t)}}
 	example := testbed.Patient(testbed.RepoFile(b.t, "examples/backends/envoy.yaml"))
-	bootstrap, err := native.Relocate([]byte(example), clusters, func(string) string { return testbed.FreeAddr(b.t) })
-	var config map[string]any
-	if err == nil {
-		err = yaml.Unmarshal(bootstrap.YAML, &config)
-	}
-	if err != nil {
-		b.t.Fatal(err)
-	}
-	orders := config["static_resources"].(map[string]any)["clusters"].([]any)[1].(map[string]any)
-	orders["type"] = "EDS"
-	delete(orders, "load_assignment")
-	if bootstrap.YAML, err = yaml.Marshal(config); err != nil {
-		b.t.Fatal(err)
-	}
-	process := testbed.StartProcess(b.t, "Envoy", bootstrap.Command(testbed.Program(b.t, "envoy")), func(*testbed.Process) bool { return bootstrap.Serving() })
-	b.envoy = &testbed.Envoy{Process: process, URL: "http://" + bootstrap.Listeners[0], AdminAddr: bootstrap.Admin}
+	b.envoy = testbed.StartEnvoy(b.t, example, testbed.Clusters{"ratelimit": {b.servers[0].GRPCAddr, b.servers[1].GRPCAddr}})
 }
 
 func (b *backendsBed) endpoints() int { return b.envoy.Stat("cluster.orders.membership_total") }

@@ -48,6 +48,9 @@ func Relocate(config []byte, clusters Clusters, addrFor func(port string) string
 		moved.Listeners = append(moved.Listeners, addr)
 	}
 	for _, cluster := range file.StaticResources.Clusters {
+		if cluster["type"] == "EDS" {
+			continue // its endpoints come from a server
+		}
 		name, _ := cluster["name"].(string)
 		if len(clusters[name]) == 0 {
 			return Bootstrap{}, fmt.Errorf("no address given for Envoy's cluster %q", name)
