@@ -1,6 +1,9 @@
 package limiter
 
-import "iter"
+import (
+	"iter"
+	"slices"
+)
 
 // Decide decides a call at the given instant and sets each check's Outcome.
 // usages[i] is the counter of call[i], and is changed in place; checks with
@@ -48,8 +51,8 @@ func charge(now Instant, call []Check, usages []*Usage, judge bool) {
 	if !withdraw(call) {
 		return
 	}
-	for i := len(call) - 1; i >= 0; i-- {
-		*usages[i] = before[i]
+	for i, usage := range slices.Backward(usages) {
+		*usage = before[i]
 	}
 	for i := range call {
 		c := &call[i]

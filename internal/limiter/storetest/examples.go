@@ -16,8 +16,8 @@ const (
 var examples = map[string]func(*world){
 	"sliding window weighs the previous window by its overlap": func(w *world) {
 		hit := Spend("a", Limit(limiter.SlidingWindow, 7, minute), 1)
-		for _, at := range []time.Duration{0, 15, 30, 45, 59} {
-			w.at(at * second)
+		for _, at := range []time.Duration{0, 15 * second, 30 * second, 45 * second, 59 * second} {
+			w.at(at)
 			w.expect(1, 1, hit)
 		}
 		w.at(minute + 17*second)
