@@ -34,7 +34,7 @@ func (b *bench) simulate() error {
 	}
 	w := skewed()
 	w.limits = []limit{{key: "remote_address", requests: 100, unit: limiter.Minute}}
-	for _, lines := range []int{100_000, 1_000_000} {
+	for _, lines := range []int{100_000, 1_000_000, 10_000_000} {
 		t.add(func(t testing.TB) reading {
 			return b.timeCommand(t, "simulate", "--rules", testbed.WriteFile(t, "rules.yaml", w.ruleFile()),
 				"--descriptors", "remote_address=remote_address", writeAccessLog(t, lines, w.picker()))

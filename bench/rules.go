@@ -16,8 +16,8 @@ const (
 	manyRules = 100_000
 	// reloadRate leaves CPU to spare, so that a slow call is the reload's doing.
 	reloadRate = 5000
-	// reelapsed is the shortest run that a reload is sure to end in.
-	reelapsed = 4 * time.Second
+	// reloadRun is the shortest run that a reload is sure to end in.
+	reloadRun = 4 * time.Second
 )
 
 // ruleSet has n rules for one key: one in twenty a wildcard, one in twenty a
@@ -90,7 +90,7 @@ func (r *rig) measureReload() reading {
 	// The server ignores the signal if the rules are as they were.
 	must(r.t, os.WriteFile(r.server.rulesPath, []byte(r.workload.ruleFile()+"  - key: added\n"), 0o600))
 	r.server.Signal(syscall.SIGHUP)
-	calls := r.sendFor(max(r.bench.duration, reelapsed))
+	calls := r.sendFor(max(r.bench.duration, reloadRun))
 	if metric(r.t, r.server.ours, ruleLoadsMetric) < 2 {
 		r.t.Errorf("the reload did not end within the run; raise --duration")
 	}

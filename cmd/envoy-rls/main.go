@@ -47,10 +47,9 @@ func newRootCommand() *cobra.Command {
 	root.Version = buildVersion()
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.Args = nil // so that a misspelt command gets suggestions
-	root.AddCommand(newServeCommand(), newHealthcheckCommand(), newVersionCommand())
-	root.AddCommand(offlineCommands()...)
+	root.AddCommand(newServeCommand(), newHealthcheckCommand(), newVersionCommand(), newRegisterCommand())
+	root.AddCommand(newValidateCommand(), newExplainCommand(), newSimulateCommand())
 	root.AddCommand(callerCommands()...)
-	root.AddCommand(newRegisterCommand())
 	root.SetFlagErrorFunc(withUsage)
 	for _, cmd := range root.Commands() {
 		if check := cmd.Args; check != nil {

@@ -11,10 +11,6 @@ import (
 	"github.com/envoy-rls/envoy-rls/internal/settings"
 )
 
-func offlineCommands() []*cobra.Command {
-	return []*cobra.Command{newValidateCommand(), newExplainCommand(), newSimulateCommand()}
-}
-
 // loadRules loads the rules as the server would with the same settings. A path
 // given as an argument stands for --rules.
 func loadRules(cmd *cobra.Command, path ...string) (*descriptors.Rules, *settings.Settings, error) {

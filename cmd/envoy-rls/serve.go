@@ -13,9 +13,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/envoy-rls/envoy-rls/internal/admin"
 	"github.com/envoy-rls/envoy-rls/internal/decision"
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
 	"github.com/envoy-rls/envoy-rls/internal/redis"
+	"github.com/envoy-rls/envoy-rls/internal/registry"
 	"github.com/envoy-rls/envoy-rls/internal/server"
 	"github.com/envoy-rls/envoy-rls/internal/settings"
 	"github.com/envoy-rls/envoy-rls/internal/tracing"
@@ -48,11 +50,11 @@ type app struct {
 
 	store     limiter.Store
 	redis     *redis.Store // nil with the in-process store
+	registry  *registry.Registry
+	witness   admin.Witness
 	decisions *decision.Service
 	tracer    tracing.Tracer
 	fronts    *server.Server
-	adminParts
-	registryParts
 
 	// Tasks run until the fronts have drained. One that fails stops the server.
 	tasks   *errgroup.Group
@@ -89,24 +91,33 @@ func serve(ctx context.Context, s *settings.Settings) error {
 }
 
 func (a *app) start(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{a.openStore, a.openRegistry, a.buildDecisions, a.buildFronts, a.publishEndpoints, a.followRules, a.listen} {
-		if err := step(ctx); err != nil {
-			return err
-		}
+	if err := a.openStore(ctx); err != nil {
+		return err
+	}
+	a.openRegistry(ctx)
+	a.buildDecisions()
+	if err := a.buildFronts(ctx); err != nil {
+		return err
+	}
+	a.publishEndpoints()
+	if err := a.followRules(); err != nil {
+		return err
+	}
+	if err := a.listen(ctx); err != nil {
+		return err
 	}
 	a.sendStats()
 	return nil
 }
 
-func (a *app) buildDecisions(context.Context) error {
+func (a *app) buildDecisions() {
 	s := a.settings
 	a.decisions = decision.New(decision.Options{
-		Store: a.store, Log: a.log, Registerer: a.metrics, Capacities: a.capacities(), Witness: a.witness(),
+		Store: a.store, Log: a.log, Registerer: a.metrics, Capacities: a.registry, Witness: &a.witness,
 		DefaultAlgorithm: s.Rules.DefaultAlgorithm, DefaultCharge: s.Rules.DefaultCharge,
 		ShadowMode: s.Decisions.ShadowMode, QuotaMode: s.Decisions.QuotaMode,
 		NearLimitRatio: s.Decisions.NearLimitRatio, MaxHeld: s.Decisions.MaxHeldCalls,
 	})
-	return nil
 }
 
 // drain fails health, gives load balancers time to notice, and answers the calls in flight.

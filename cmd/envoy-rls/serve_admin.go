@@ -4,18 +4,13 @@ import (
 	"net/http"
 
 	"github.com/envoy-rls/envoy-rls/internal/admin"
-	"github.com/envoy-rls/envoy-rls/internal/decision"
 )
-
-type adminParts struct{ sightings admin.Witness }
-
-func (a *app) witness() decision.Witness { return &a.sightings }
 
 func (a *app) adminHandler() http.Handler {
 	return admin.NewHandler(admin.Options{
 		Token: a.settings.Admin.Token.Reveal(), Version: buildVersion(), ShadowMode: a.settings.Decisions.ShadowMode,
-		Decisions: a.decisions, Witness: &a.sightings, Store: a.storeState, Log: a.log,
-		Services: a.registry.Services, Registry: a.registryHandler(),
+		Decisions: a.decisions, Witness: &a.witness, Store: a.storeState, Log: a.log,
+		Services: a.registry.Services, Registry: a.registry.Handler(),
 	})
 }
 

@@ -2,37 +2,26 @@ package main
 
 import (
 	"context"
-	"net/http"
 	"slices"
 
 	edspb "github.com/envoyproxy/go-control-plane/envoy/service/endpoint/v3"
 
-	"github.com/envoy-rls/envoy-rls/internal/decision"
 	"github.com/envoy-rls/envoy-rls/internal/descriptors"
 	"github.com/envoy-rls/envoy-rls/internal/eds"
 	"github.com/envoy-rls/envoy-rls/internal/registry"
 )
 
-type registryParts struct {
-	registry *registry.Registry
-}
-
-func (a *app) openRegistry(ctx context.Context) error {
+func (a *app) openRegistry(ctx context.Context) {
 	var store registry.Store = new(registry.Local)
 	if a.redis != nil {
 		store = a.redis.Registry()
 	}
 	a.registry = registry.New(registry.Options{Store: store, Log: a.log, Registerer: a.metrics})
 	a.registry.Refresh(ctx) // so that the first call is limited already
-	return nil
 }
 
-func (a *app) capacities() decision.Capacities { return a.registry }
-
-func (a *app) registryHandler() http.Handler { return a.registry.Handler() }
-
 // publishEndpoints follows the registry, and serves its instances to Envoy.
-func (a *app) publishEndpoints(context.Context) error {
+func (a *app) publishEndpoints() {
 	endpoints := eds.New(a.running, a.registry, a.log)
 	edspb.RegisterEndpointDiscoveryServiceServer(a.fronts, endpoints)
 	a.tasks.Go(func() error {
@@ -50,7 +39,6 @@ func (a *app) publishEndpoints(context.Context) error {
 		})
 		return nil
 	})
-	return nil
 }
 
 // servicesIn returns the services whose capacity the rules follow.

@@ -18,7 +18,7 @@ func ruleOptions(s settings.Rules) descriptors.Options {
 }
 
 // followRules keeps the rules current.
-func (a *app) followRules(context.Context) error {
+func (a *app) followRules() error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP) // with xDS too, where it would otherwise end the process
 	a.fronts.SetReady(!a.settings.Rules.NeededForHealth)
