@@ -60,14 +60,18 @@ func (s *Store) keepLocked(e *memory.Entry[report], c *limiter.Check) {
 	s.known.Keep(e, c.At, lease)
 }
 
-// recall refuses the call from memory if it can. If not, it returns the unsent
-// usage of the call's counters that the remote could now take.
+// recall refuses the call from memory if it can. If not, it returns the
+// corrections of the call's counters that the remote could now take.
 func (s *Store) recall(asked limiter.Instant, call []limiter.Check) (refused bool, overdue []limiter.Check) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := asked + s.skew
 	for i := range call {
-		if k := call[i].Key; s.unsent.find(k) != nil && s.remote.Reachable(k) {
+		k := call[i].Key
+		if s.backlog.has(k) && s.remote.Reachable(k) {
+			overdue = s.backlog.take(k, now, overdue)
+		}
+		if s.unsent.find(k) != nil && s.remote.Reachable(k) {
 			overdue = s.unsent.take(k, now, overdue)
 		}
 	}

@@ -59,7 +59,7 @@ type Store struct {
 	skew    limiter.Instant // the remote's clock minus ours
 	calls   uint64          // observed so far
 	unsent  unsentUsage
-	backlog []limiter.Check // corrections that could not be sent
+	backlog backlog
 	scratch []limiter.Usage
 	usages  []*limiter.Usage
 

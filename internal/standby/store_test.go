@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -139,6 +140,29 @@ func TestHitsWhoseWindowHasPassedAreNotWrittenBack(t *testing.T) {
 	end()
 	for _, a := range budgeted {
 		expect(t, a.String()+": remaining", remaining(t, r, "a", storetest.Limit(a, 5, time.Hour)), 5)
+	}
+}
+
+// stumbling is a real Redis to which a number of attempts are not sent.
+type stumbling struct {
+	*redis.Store
+	failures atomic.Int32
+}
+
+func (s *stumbling) Attempt(call []limiter.Check, until time.Time) error {
+	if s.failures.Add(-1) >= 0 {
+		until = time.Time{}
+	}
+	return s.Store.Attempt(call, until)
+}
+
+func TestAHitThatCouldNotBeWrittenBackGoesAheadOfItsCallersNextCall(t *testing.T) {
+	remote := &stumbling{Store: startReplica(t, at(testbed.StartRedis(t)), standby.Options{}).remote}
+	store := standby.New(remote, standby.Options{})
+	defer store.Close(t.Context())
+	for _, a := range budgeted {
+		remote.failures.Store(2) // the first call, and then the writing back of its hit
+		expect(t, a.String()+": passes", storetest.Passes(t, store, 9, storetest.Spend("a", quota(a, 5), 1)), 5)
 	}
 }
 

@@ -2,7 +2,6 @@ package standby
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
@@ -11,7 +10,6 @@ import (
 const (
 	writeBackInterval = 100 * time.Millisecond
 	writeBackChunk    = 256 // corrections sent at once, so that calls get their turn between
-	maxBacklog        = 16384
 )
 
 // correct sends corrections, and returns how many arrived. Those that were
@@ -27,11 +25,10 @@ func (s *Store) correct(corrections []limiter.Check, until time.Time) (arrived i
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range corrections {
-		switch {
-		case c.Fate == limiter.Decided:
+		if c.Fate == limiter.Decided {
 			arrived++
-		case c.Fate == limiter.NotSent && len(s.backlog) < maxBacklog:
-			s.backlog = append(s.backlog, c)
+		} else if c.Fate == limiter.NotSent {
+			s.backlog.add(c)
 		}
 	}
 	return arrived
@@ -67,16 +64,11 @@ func (s *Store) nextChunk() (chunk []limiter.Check) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.nowLocked()
-	s.backlog = slices.DeleteFunc(s.backlog, func(c limiter.Check) bool {
-		if c.Kind != limiter.Amend && !c.Limit.Covers(c.Origin.At, now) {
-			return true // an Amend minds its own window
+	for k := range s.backlog.byKey {
+		if len(chunk) < writeBackChunk && s.remote.Reachable(k) {
+			chunk = s.backlog.take(k, now, chunk)
 		}
-		due := len(chunk) < writeBackChunk && s.remote.Reachable(c.Key)
-		if due {
-			chunk = append(chunk, c)
-		}
-		return due
-	})
+	}
 	for _, group := range &s.unsent {
 		for k := range group {
 			if len(chunk) >= writeBackChunk || !s.remote.Reachable(k) {
