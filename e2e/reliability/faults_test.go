@@ -51,14 +51,21 @@ func (r *replica) endure(o outage, figures *table) results {
 }
 
 // limitsANewcomer checks that a caller first seen in an outage gets exactly its quota.
-// A stall of the machine can make a slow Redis seem good enough for a moment; then it tries another.
+// Its calls have Envoy's deadline, since for more patient ones a slow Redis is good enough.
+// If a stall of the machine makes one late, it tries another caller.
 func (r *replica) limitsANewcomer() (newcomer caller) {
 	tries, admitted := 0, 0
 	testbed.Eventually(r.t, "a caller to be decided without Redis", func() bool {
 		tries++
-		newcomer = quota(tries)
+		newcomer, admitted = quota(tries), 0
 		sent, wasDown := r.metric("ratelimit_redis_calls_total"), r.down()
-		admitted = r.admits(quotaLimit+10, newcomer)
+		for range quotaLimit + 10 {
+			if ok, err := r.hitAsEnvoy(newcomer); err != nil {
+				return false
+			} else if ok {
+				admitted++
+			}
+		}
 		return wasDown && r.down() && r.metric("ratelimit_redis_calls_total") == sent
 	})
 	equal(r.t, "admitted of a caller first seen in the outage", admitted, quotaLimit)

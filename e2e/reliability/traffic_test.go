@@ -14,6 +14,12 @@ import (
 // envoyDeadline is how long Envoy waits for an answer by default.
 const envoyDeadline = 20 * time.Millisecond
 
+func (r *replica) hitAsEnvoy(c caller) (admitted bool, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), envoyDeadline)
+	defer cancel()
+	return r.hit(ctx, c)
+}
+
 // pace returns the calls a second of steady traffic, and how long each phase of a test lasts.
 func pace() (rate int, phase time.Duration) {
 	if *measuring {
@@ -56,9 +62,7 @@ func (r *replica) startTraffic() (stop func() results) {
 			c = offender
 		}
 		res := result{sent: time.Now(), offender: c == offender}
-		ctx, cancel := context.WithTimeout(context.Background(), envoyDeadline)
-		defer cancel()
-		res.admitted, res.err = r.hit(ctx, c)
+		res.admitted, res.err = r.hitAsEnvoy(c)
 		res.took = time.Since(res.sent)
 		mu.Lock()
 		defer mu.Unlock()
