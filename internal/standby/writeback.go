@@ -25,10 +25,12 @@ func (s *Store) correct(corrections []limiter.Check, until time.Time) (arrived i
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range corrections {
-		if c.Fate == limiter.Decided {
+		switch c.Fate {
+		case limiter.Decided:
 			arrived++
-		} else if c.Fate == limiter.NotSent {
+		case limiter.NotSent:
 			s.backlog.add(c)
+		case limiter.Lost:
 		}
 	}
 	return arrived
