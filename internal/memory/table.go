@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"slices"
 	"time"
 	"unsafe"
 
@@ -18,8 +19,7 @@ import (
 // A Table is not safe for concurrent use.
 type Table[V any] struct {
 	index     map[limiter.Key]uint32
-	pages     []*[pageSize]Entry[V] // entries never move, so pointers to them hold
-	free      []uint32
+	pages     []*[pageSize]Entry[V] // the first Len slots are in use
 	hand      uint32
 	expiries  *wheel.Wheel[uint32]
 	bytes     int
@@ -35,7 +35,7 @@ type Entry[V any] struct {
 	key     limiter.Key
 	expires limiter.Instant
 	timer   wheel.Timer
-	bytes   int32 // 0 in a free entry
+	bytes   int32 // 0 until the entry is first kept
 	slot    uint32
 	credit  uint8
 }
@@ -79,15 +79,10 @@ func (t *Table[V]) Open(key limiter.Key) *Entry[V] {
 	if e := t.Find(key); e != nil {
 		return e
 	}
-	if len(t.free) == 0 {
-		first := uint32(len(t.pages)) * pageSize
+	if t.Len() == len(t.pages)*pageSize {
 		t.pages = append(t.pages, new([pageSize]Entry[V]))
-		for i := range uint32(pageSize) {
-			t.free = append(t.free, first+pageSize-1-i)
-		}
 	}
-	slot := t.free[len(t.free)-1]
-	t.free = t.free[:len(t.free)-1]
+	slot := uint32(t.Len())
 	t.index[key] = slot
 	e := t.at(slot)
 	e.key, e.slot = key, slot
@@ -147,32 +142,42 @@ func (t *Table[V]) Tidy(now limiter.Instant, effort int) {
 // victim moves the hand to an entry without credit, or to the poorest nearby.
 func (t *Table[V]) victim() *Entry[V] {
 	var poorest *Entry[V]
-	for seen := 0; seen < maxScan; {
+	for range maxScan {
+		t.hand = (t.hand + 1) % uint32(t.Len())
 		e := t.at(t.hand)
-		t.hand = (t.hand + 1) % (uint32(len(t.pages)) * pageSize)
-		if e.bytes == 0 {
-			continue
-		}
 		if e.credit == 0 {
 			return e
 		}
 		e.credit--
-		if seen++; poorest == nil || e.credit < poorest.credit {
+		if poorest == nil || e.credit < poorest.credit {
 			poorest = e
 		}
 	}
 	return poorest
 }
 
+// drop removes an entry and fills its slot with the last one, so that pages
+// empty and can be let go: the room may be wanted for fewer, heavier entries.
 func (t *Table[V]) drop(e *Entry[V]) {
 	if t.onDrop != nil {
 		t.onDrop(e.key)
 	}
 	t.expiries.Cancel(e.timer)
 	delete(t.index, e.key)
-	t.free = append(t.free, e.slot)
 	t.bytes -= int(e.bytes)
-	*e = Entry[V]{}
+
+	last := t.at(uint32(t.Len()))
+	if slot := e.slot; e != last {
+		*e = *last
+		e.slot, t.index[e.key] = slot, slot
+		t.expiries.Cancel(e.timer)
+		e.timer = t.expiries.Add(e.expires.Time(), slot)
+	}
+	*last = Entry[V]{}
+	// A page is kept spare, so that a table at a page's edge does not churn.
+	if n := len(t.pages); t.Len() <= (n-2)*pageSize {
+		t.pages = slices.Delete(t.pages, n-1, n)
+	}
 }
 
 func (t *Table[V]) at(slot uint32) *Entry[V] { return &t.pages[slot/pageSize][slot%pageSize] }

@@ -105,6 +105,6 @@ func (u *unsent) emptyAt() limiter.Instant {
 }
 
 func (u *unsent) bytes() int {
-	const mapEntry = 64
-	return int(unsafe.Sizeof(*u)) + mapEntry + u.spent.HeapBytes() + u.refunded.HeapBytes()
+	const overhead = 96 // the allocator's rounding, and a share of the map
+	return int(unsafe.Sizeof(*u)) + overhead + u.spent.HeapBytes() + u.refunded.HeapBytes()
 }
