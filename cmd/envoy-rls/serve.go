@@ -64,7 +64,7 @@ type app struct {
 
 // serve runs the server until ctx ends or a part of it fails.
 func serve(ctx context.Context, s *settings.Settings) error {
-	defer runtime.KeepAlive(raiseHeapFloor())
+	defer runtime.KeepAlive(paceCollector())
 	a := &app{settings: s, log: s.Log.Logger(os.Stderr), metrics: prometheus.NewRegistry()}
 	a.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, n := range s.Notices {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -71,12 +72,20 @@ func (r *replica) peakMiB() int {
 func TestSoakAFloodOfCallersStaysUnderTheCap(t *testing.T) {
 	const offenderEvery = 20_000 // calls
 	figures := newTable(t, "flood", "Store", "Callers", "`RLS_MEMORY_LIMIT`", "Counters held", "Evicted", "Peak resident", "Cap", "Offender's calls admitted")
-	for name, env := range map[string]testbed.Env{"In process": nil, "Redis down": redisAt(testbed.FreeAddr(t))} {
+	failing := testbed.StartRedis(t)
+	const failsMidway = "Redis fails after a tenth"
+	for name, env := range map[string]testbed.Env{
+		"In process": nil, "Redis down": redisAt(testbed.FreeAddr(t)), failsMidway: redisAt(failing.Addr),
+	} {
 		t.Run(name, func(t *testing.T) {
 			r := startReplica(t, env, testbed.Env{"RLS_MEMORY_LIMIT": fmt.Sprint(*memoryLimit, "MiB")})
 			equal(t, "admitted before the flood", r.admits(quotaLimit, offender), quotaLimit)
 			flood, offences := r.strangers("quota"), 0
+			fail := sync.OnceFunc(func() { failing.Kill() })
 			for left := *floodCallers; left > 0; {
+				if name == failsMidway && left <= *floodCallers*9/10 {
+					fail()
+				}
 				left -= flood(load.Plan{Duration: time.Hour, Calls: min(left, offenderEvery), Streams: 64})
 				offences += r.admits(1, offender)
 			}
