@@ -16,19 +16,21 @@ import (
 // default circuit breaker would fail every other call open.
 const DefaultMaxHeld = 256
 
-// answerMargin is kept free before a held call's deadline, for the store and the way back.
+// answerMargin is kept free before a held call's deadline, beside the time that the store takes.
 const answerMargin = 5 * time.Millisecond
 
 // holding delays answers until their slots.
 type holding struct {
 	limit    int64
 	reserved atomic.Int64
+	storeLag atomic.Int64 // about the longest that the store has lately taken, in nanoseconds
 	sleeper  *wheel.Sleeper
 	closing  context.Context
 	close    context.CancelFunc
 
 	held prometheus.Gauge
 	full prometheus.Counter
+	late prometheus.Counter
 }
 
 func newHolding(limit int, r prometheus.Registerer) *holding {
@@ -39,6 +41,9 @@ func newHolding(limit int, r prometheus.Registerer) *holding {
 		}),
 		full: promauto.With(r).NewCounter(prometheus.CounterOpts{
 			Name: "ratelimit_held_calls_full_total", Help: "Shaped calls that came when no more could be held.",
+		}),
+		late: promauto.With(r).NewCounter(prometheus.CounterOpts{
+			Name: "ratelimit_held_calls_late_total", Help: "Shaped calls refused because the store's answer put their slot past their deadline.",
 		}),
 	}
 	h.closing, h.close = context.WithCancel(context.Background())
@@ -79,7 +84,7 @@ func (p *plan) delay() (longest time.Duration) {
 func (h *holding) reserve(ctx context.Context, p *plan) bool {
 	longest := limiter.MaxWindow
 	if deadline, ok := ctx.Deadline(); ok {
-		longest = max(time.Until(deadline)-answerMargin, 0)
+		longest = max(time.Until(deadline)-answerMargin-time.Duration(h.storeLag.Load()), 0)
 	}
 	reserved := h.reserved.Add(1) <= h.limit && h.closing.Err() == nil
 	if !reserved {
@@ -100,10 +105,19 @@ func (h *holding) reserve(ctx context.Context, p *plan) bool {
 
 func (h *holding) release() { h.reserved.Add(-1) }
 
+// noteStoreLag records how long the store took. Under overload every slot given
+// is the last that its call can wait for, so a lag left out would spoil them all.
+func (h *holding) noteStoreLag(took time.Duration) {
+	const memory = 32 // calls over which a peak fades
+	lag := h.storeLag.Load()
+	h.storeLag.Store(max(int64(took), lag-lag/memory))
+}
+
 // hold returns when the slot comes. A call that is cancelled leaves its slot
 // unused, since the slots after it are already given.
 func (h *holding) hold(ctx context.Context, slot time.Time, resp *Response) error {
 	if deadline, ok := ctx.Deadline(); ok && slot.After(deadline) {
+		h.late.Inc()
 		resp.giveUp("deadline") // the store was slow; a late answer would let the request through
 		return nil
 	}

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/envoy-rls/envoy-rls/internal/limiter"
 	"github.com/envoy-rls/envoy-rls/internal/memory"
 )
 
@@ -66,6 +68,40 @@ func TestNoCallIsHeldPastItsDeadline(t *testing.T) {
 		ctx, cancel := context.WithTimeout(f.t.Context(), 300*time.Millisecond)
 		defer cancel()
 		f.expectSlots(ctx, 30, 3)
+	})
+}
+
+// distant is a store whose answers take a while to come back.
+type distant struct {
+	limiter.Store
+	lag time.Duration
+}
+
+func (d distant) Apply(ctx context.Context, call []limiter.Check) error {
+	defer time.Sleep(d.lag)
+	return d.Store.Apply(ctx, call)
+}
+
+func TestASlowStoreDoesNotSpoilTheSlotsAtTheDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := serve(t, Options{Store: distant{memory.New(memory.Options{}), 20 * time.Millisecond}},
+			"{key: k, rate_limit: {unit: second, requests_per_unit: 50, algorithm: leaky_bucket, max_delay: 1s}}")
+		var passed atomic.Int64
+		var calls sync.WaitGroup
+		for range 1000 { // four times the rate, for 5 s
+			calls.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				var resp Response
+				if f.Decide(ctx, &Request{"d", []Descriptor{hit("k=")}}, &resp) == nil && !resp.Refused {
+					passed.Add(1)
+				}
+			})
+			time.Sleep(5 * time.Millisecond)
+		}
+		calls.Wait()
+		equal(t, "calls passed, in the 5 s and the second that they wait", passed.Load(), 299)
+		equal(t, "slots spoilt", f.metric("ratelimit_held_calls_late_total"), 0)
 	})
 }
 

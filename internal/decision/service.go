@@ -83,8 +83,12 @@ func (s *Service) Decide(ctx context.Context, req *Request, resp *Response) erro
 		return err
 	}
 	shaped := s.shapes(p)
-	if shaped && !s.opts.NoHolding && s.holding.reserve(ctx, p) {
-		defer s.holding.release()
+	holds := shaped && !s.opts.NoHolding
+	var asked time.Time
+	if holds {
+		if asked = time.Now(); s.holding.reserve(ctx, p) {
+			defer s.holding.release()
+		}
 	}
 	if len(p.checks) > 0 {
 		if err := s.opts.Store.Apply(ctx, p.checks); err != nil {
@@ -99,8 +103,12 @@ func (s *Service) Decide(ctx context.Context, req *Request, resp *Response) erro
 		resp.Refused, resp.RetryAfter, resp.RefusedBy = false, 0, ""
 	}
 	if shaped {
-		if resp.Held = p.delay(); resp.Held > 0 && !s.opts.NoHolding {
-			return s.holding.hold(ctx, time.Now().Add(resp.Held), resp)
+		resp.Held = p.delay()
+	}
+	if holds {
+		answered := time.Now()
+		if s.holding.noteStoreLag(answered.Sub(asked)); resp.Held > 0 {
+			return s.holding.hold(ctx, answered.Add(resp.Held), resp)
 		}
 	}
 	return nil

@@ -273,6 +273,15 @@ func TestACapacityLimitFollowsTheService(t *testing.T) {
 	equal(t, "passed with no instance", inASecond(), 0)
 }
 
+func TestCallsTooCostlyForACapacityLimitStarveNobody(t *testing.T) {
+	f := serve(t, Options{Capacities: capacities{"orders": 100}}, "{key: backend, rate_limit: {capacity_of: orders, share: 0.9}}")
+	for range 100 {
+		f.now = f.now.Add(50 * time.Millisecond)
+		equal(t, "a cost above the burst is refused", f.call(costing(5, hit("backend="))).Refused, true)
+		equal(t, "a single hit is refused", f.call(hit("backend=")).Refused, false)
+	}
+}
+
 func TestUsageAndReset(t *testing.T) {
 	f := serve(t, Options{}, "{key: user, rate_limits: [{unit: minute, requests_per_unit: 5}, {unit: day, requests_per_unit: 50}]}")
 	f.expect(5, 6, hit("user=a"))

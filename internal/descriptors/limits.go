@@ -104,11 +104,23 @@ func (b *builder) limit(n *yaml.Node, fs *fields) (l Limit, ok bool) {
 	} else {
 		l.Limit = b.rateLimit(n, fs)
 	}
-	l.Charge = b.options.DefaultCharge
+	l.Charge = b.defaultCharge(&l)
 	if charge := fs.get("charge"); charge.isSet() {
 		l.Charge = choice(b, charge, limiter.Charges)
 	}
 	return l, l.Unit != 0 && len(b.problems.list) == before
+}
+
+// defaultCharge spares the limits that protect a backend. They are meant to
+// pass their rate under overload, which charging for refusals would stop.
+func (b *builder) defaultCharge(l *Limit) limiter.Charge {
+	switch {
+	case l.CapacityOf != "":
+		return limiter.ChargeAdmitted
+	case l.Algorithm == limiter.LeakyBucket && b.options.DefaultCharge == limiter.ChargeAlways:
+		return limiter.ChargeReported
+	}
+	return b.options.DefaultCharge
 }
 
 func (b *builder) capacityLimit(n *yaml.Node, fs *fields) Limit {
