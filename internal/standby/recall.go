@@ -1,6 +1,7 @@
 package standby
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -62,16 +63,18 @@ func (s *Store) keepLocked(e *memory.Entry[report], c *limiter.Check) {
 
 // recall refuses the call from memory if it can. If not, it returns the
 // corrections of the call's counters that the remote could now take.
-func (s *Store) recall(asked limiter.Instant, call []limiter.Check) (refused bool, overdue []limiter.Check) {
+// A call that is too late to send them leaves them where they are.
+func (s *Store) recall(ctx context.Context, asked limiter.Instant, call []limiter.Check) (refused bool, overdue []limiter.Check) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := asked + s.skew
 	for i := range call {
 		k := call[i].Key
-		if s.backlog.has(k) && s.remote.Reachable(k) {
-			overdue = s.backlog.take(k, now, overdue)
+		hasUnsent := s.unsent.find(k) != nil
+		if !hasUnsent && !s.backlog.has(k) || !s.remote.Reachable(k) || time.Until(s.remote.Patience(ctx)) <= 0 {
+			continue
 		}
-		if s.unsent.find(k) != nil && s.remote.Reachable(k) {
+		if overdue = s.backlog.take(k, now, overdue); hasUnsent {
 			overdue = s.unsent.take(k, now, overdue)
 		}
 	}

@@ -100,7 +100,7 @@ func (s *Store) Close(ctx context.Context) {
 // Apply implements [limiter.Store]. It fails only under the [Error] policy.
 func (s *Store) Apply(ctx context.Context, call []limiter.Check) error {
 	asked := limiter.InstantOf(s.clock())
-	refused, overdue := s.recall(asked, call)
+	refused, overdue := s.recall(ctx, asked, call)
 	if refused {
 		s.remembered.Inc()
 		return nil

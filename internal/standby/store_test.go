@@ -147,9 +147,11 @@ func TestHitsWhoseWindowHasPassedAreNotWrittenBack(t *testing.T) {
 type stumbling struct {
 	*redis.Store
 	failures atomic.Int32
+	checks   atomic.Int64 // in all attempts
 }
 
 func (s *stumbling) Attempt(call []limiter.Check, until time.Time) error {
+	s.checks.Add(int64(len(call)))
 	if s.failures.Add(-1) >= 0 {
 		until = time.Time{}
 	}
@@ -164,6 +166,21 @@ func TestAHitThatCouldNotBeWrittenBackGoesAheadOfItsCallersNextCall(t *testing.T
 		remote.failures.Store(2) // the first call, and then the writing back of its hit
 		expect(t, a.String()+": passes", storetest.Passes(t, store, 9, storetest.Spend("a", quota(a, 5), 1)), 5)
 	}
+}
+
+func TestLateCallsDoNotCarryEachOthersHits(t *testing.T) {
+	const calls = 1000
+	remote := &stumbling{Store: startReplica(t, at(testbed.StartRedis(t)), standby.Options{}).remote}
+	store := standby.New(remote, standby.Options{})
+	defer store.Close(t.Context())
+	late, cancel := context.WithDeadline(t.Context(), time.Now())
+	defer cancel()
+	l := quota(limiter.FixedWindow, calls+5)
+	for range calls {
+		_ = store.Apply(late, []limiter.Check{storetest.Spend("a", l, 1)}) // only the error policy fails
+	}
+	expect(t, "at most two checks were attempted for each call", remote.checks.Load() <= 2*calls, true)
+	testbed.Eventually(t, "the hits to be written back", func() bool { return remaining(t, store, "a", l) == 5 })
 }
 
 func TestPolicies(t *testing.T) {
