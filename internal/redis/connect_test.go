@@ -2,8 +2,11 @@ package redis
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/envoy-rls/envoy-rls/internal/testbed"
 )
 
 func TestTheStartTriesEveryCommandThatCountingNeeds(t *testing.T) {
@@ -13,7 +16,17 @@ func TestTheStartTriesEveryCommandThatCountingNeeds(t *testing.T) {
 	}
 	for _, command := range commands {
 		if !strings.Contains(accessScript.source, command[1]) {
-			t.Errorf("accessScript does not try %s; add it there and to the ACL in docs/reliability.md", command[1])
+			t.Errorf("accessScript does not try %s; add it there", command[1])
+		}
+	}
+}
+
+func TestTheDocumentedACLAllowsEveryCommandOfTheScripts(t *testing.T) {
+	acl := strings.Fields(testbed.RepoFile(t, "docs/reliability.md"))
+	sources := decideScript.source + heartbeatScript.source + registryScript.source
+	for _, command := range regexp.MustCompile(`call\('([A-Z]+)'`).FindAllStringSubmatch(sources, -1) {
+		if rule := "+" + strings.ToLower(command[1]); !slices.Contains(acl, rule) {
+			t.Errorf("the ACL in docs/reliability.md lacks %s", rule)
 		}
 	}
 }

@@ -126,10 +126,12 @@ func TestAnOldSnapshotDoesNotReplaceTheRegistry(t *testing.T) {
 	r.renew(2, time.Hour)
 	r.expect(2)
 
-	if err := client.RestoreReplace(t.Context(), key, time.Hour, snapshot).Err(); err != nil {
-		t.Fatal(err)
+	for range 2 { // the second time, the registry is in a later epoch than the snapshot
+		if err := client.RestoreReplace(t.Context(), key, time.Hour, snapshot).Err(); err != nil {
+			t.Fatal(err)
+		}
+		r.expect(2)
 	}
-	r.expect(2)
 }
 
 func TestARestoredRegistryKeepsItsBound(t *testing.T) {

@@ -14,6 +14,7 @@ type follower struct {
 	askedAt   time.Time       // when the store was last asked
 	busySince time.Time       // the first good read since the registry was idle
 	complete  bool            // it has been read for [warmUpTime]
+	warned    bool            // the log says that it cannot be read
 	missing   map[string]bool // services that the log says nobody has registered
 }
 
@@ -77,10 +78,13 @@ func (r *Registry) update(ctx context.Context, due bool) {
 }
 
 func (r *Registry) noteRead(err error) {
-	switch wasStale := r.stale.Swap(err != nil); {
-	case err != nil && !wasStale && !r.idle():
-		r.log.Warn("the registry cannot be read; what was last known of it stays in force", "cause", err)
-	case err == nil && wasStale && !r.idle():
+	r.stale.Store(err != nil)
+	switch {
+	case err != nil && !r.warned && !r.idle():
+		r.warned = true
+		r.log.Warn("the registry cannot be read; what was last known of it stays in force, and capacity rules do not apply until something is", "cause", err)
+	case err == nil && r.warned:
+		r.warned = false
 		r.log.Info("the registry can be read again")
 	}
 }

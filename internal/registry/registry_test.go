@@ -97,6 +97,20 @@ func TestTheLifeOfAService(t *testing.T) {
 	})
 }
 
+func TestARegistryThatWasNeverReadIsLoggedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, log := new(flakyStore), new(strings.Builder)
+		store.down.Store(true)
+		r := New(Options{Store: store, Log: slog.New(slog.NewTextHandler(log, nil))})
+		r.Refresh(t.Context()) // as at the start, before any rule is known
+		go r.Run(t.Context(), func() Demand { return Demand{InRules: []string{"orders"}} })
+		pass(time.Minute)
+		if n := strings.Count(log.String(), "cannot be read"); n != 1 {
+			t.Errorf("%d warnings in:\n%s", n, log)
+		}
+	})
+}
+
 func TestWhatANewReplicaHasSeenAppliesAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t.Context(), new(Local), "orders")

@@ -20,7 +20,15 @@ local maxServices, maxInstances = tonumber(ARGV[2]), tonumber(ARGV[3])
 local own = call('HMGET', key, 'epoch', 'version', 'clock', 'seen', 'due', 'restored')
 
 -- A Redis that has come back from an old snapshot knows less than the replicas do.
-if action == 'read' and own[1] == ARGV[5] and own[3] + LONGEST_STEP < tonumber(ARGV[6]) then
+-- An epoch is the time at which the hash was made.
+local function isBehind(readEpoch, readClock)
+  if own[1] == readEpoch then
+    return own[3] + LONGEST_STEP < tonumber(readClock)
+  end
+  return own[1] and tonumber(own[1]) < (tonumber(readEpoch) or 0)
+end
+
+if action == 'read' and isBehind(ARGV[5], ARGV[6]) then
   call('DEL', key)
   own = {}
 end
@@ -29,7 +37,7 @@ local epoch, version, restored = own[1] or '', own[2] or '', own[6]
 local due = tonumber(own[5]) or 0 -- no lease ends before this; 0 if there is none
 
 local time = call('TIME')
-local now, stamp = time[1] * 1000 + math.floor(time[2] / 1000), time[1] .. '.' .. time[2]
+local now, stamp = time[1] * 1000 + math.floor(time[2] / 1000), string.format('%s.%06d', time[1], time[2])
 local clock = (tonumber(own[3]) or 0) + math.min(math.max(now - (tonumber(own[4]) or now), 0), LONGEST_STEP)
 local dirty = due > 0
 
