@@ -21,7 +21,8 @@ var tunedDefaults = testbed.Env{
 }
 
 // tunings are the changes that tune tries. Turning the local cache off is not
-// among them, since that would lose the flood workload.
+// among them, since that would lose the flood workload, and the pipeline
+// settings act only on a Cluster.
 var tunings = []testbed.Env{
 	{"REDIS_POOL_SIZE": "2"},
 	{"REDIS_POOL_SIZE": "10"},
@@ -29,7 +30,6 @@ var tunings = []testbed.Env{
 	{"GOGC": "off", "GOMEMLIMIT": "1GiB"},
 	{"GOMAXPROCS": "1"},
 	{"EXPIRATION_JITTER_MAX_SECONDS": "0"},
-	{"REDIS_PIPELINE_WINDOW": "150us"},
 }
 
 func describe(env testbed.Env) string {

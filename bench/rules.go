@@ -52,7 +52,7 @@ func (b *bench) rules() error {
 	ours := b.ours(oursName, singleRedis, nil)
 
 	speed := &table{
-		title: "Matching", about: "100,000 callers on one Redis. A tenth of the large set are wildcards or CIDRs, and every rule is hit.",
+		title: "Matching", about: "100,000 callers on one Redis. A tenth of the large set are wildcards or CIDRs, and calls are spread over all of them.",
 		labels: []string{"Rules"}, columns: speedColumns, ratios: []ratio{{"Against 10 rules", throughput, few.name}}, runs: 5,
 	}
 	b.addTrial(speed, trial{contender: ours, workload: few}, few.name)
@@ -73,7 +73,7 @@ func (b *bench) rules() error {
 		labels: []string{"Event"}, columns: []column{slowest, p99, p50}, runs: 3,
 	}
 	steady := trial{contender: ours, workload: many, rate: reloadRate}
-	b.addTrial(reloading, steady, "no reload")
+	reloading.add(func(t testing.TB) reading { return b.setUp(t, steady).measureCalm() }, "no reload")
 	reloading.add(func(t testing.TB) reading { return b.setUp(t, steady).measureReload() }, "reload on SIGHUP")
 
 	for _, t := range []*table{speed, loading, reloading} {
@@ -82,6 +82,14 @@ func (b *bench) rules() error {
 		}
 	}
 	return nil
+}
+
+// measureCalm times the calls of a run as long as a reload's.
+func (r *rig) measureCalm() reading {
+	r.sendFor(r.bench.warmUp)
+	calls := r.sendFor(max(r.bench.duration, reloadRun))
+	r.check()
+	return timing(calls)
 }
 
 // measureReload times the calls of a run that starts with a SIGHUP.

@@ -112,12 +112,6 @@ func (c *Cluster) claims(node *Redis, slot int) bool {
 	})
 }
 
-// MoveSlot moves a slot and all its keys to another primary.
-func (c *Cluster) MoveSlot(slot int, to *Redis) {
-	c.t.Helper()
-	c.BeginMove(slot, to).Finish()
-}
-
 // SlotMove is a slot on its way between two primaries. Until Finish, clients
 // get ASK for keys that have left and TRYAGAIN for scripts whose keys are split.
 type SlotMove struct {

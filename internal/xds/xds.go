@@ -45,11 +45,11 @@ type Options struct {
 	Headers         map[string]string // sent with each stream
 	TLS             *tls.Config       // nil for plain text
 	MaxMessageBytes int               // 0 for [descriptors.MaxFileBytes]
-	// The wait before reconnecting grows, with jitter, from MinBackoff to
-	// MaxBackoff. If 0 they are 250 ms and 10 s.
-	MinBackoff, MaxBackoff time.Duration
-	Rules                  descriptors.Options
-	Log                    *slog.Logger // nil for the default
+	// The wait before reconnecting grows, with jitter, from 250 ms to
+	// MaxBackoff, or 10 s if that is 0.
+	MaxBackoff time.Duration
+	Rules      descriptors.Options
+	Log        *slog.Logger // nil for the default
 }
 
 // Subscribe calls apply with the outcome of each snapshot that differs from the
@@ -62,7 +62,7 @@ type Options struct {
 func Subscribe(ctx context.Context, o Options, apply func(*descriptors.Rules, error)) error {
 	o.Log = cmp.Or(o.Log, slog.Default())
 	s := subscriber{Options: o, apply: apply, node: node(o), retry: backoff.NewExponentialBackOff()}
-	s.retry.InitialInterval = cmp.Or(o.MinBackoff, 250*time.Millisecond)
+	s.retry.InitialInterval = 250 * time.Millisecond
 	s.retry.MaxInterval = cmp.Or(o.MaxBackoff, 10*time.Second)
 	s.retry.Reset()
 
