@@ -22,6 +22,7 @@ type Table[V any] struct {
 	pages     []*[pageSize]Entry[V] // the first Len slots are in use
 	hand      uint32
 	expiries  *wheel.Wheel[uint32]
+	indexed   int // entries that the index and the wheel have grown to hold
 	bytes     int
 	limit     int
 	evictions uint64
@@ -44,7 +45,7 @@ const (
 	pageSize = 512
 
 	// indexBytes is an entry's share of the index and of the timing wheel,
-	// both of which grow in steps.
+	// both of which grow in steps and never shrink.
 	indexBytes = 112
 
 	useCredit   = 3  // the most that use alone earns
@@ -82,6 +83,11 @@ func (t *Table[V]) Open(key limiter.Key) *Entry[V] {
 	if t.Len() == len(t.pages)*pageSize {
 		t.pages = append(t.pages, new([pageSize]Entry[V]))
 	}
+	// One huge call must not claim the whole table for good.
+	if t.Len() == t.indexed && t.indexed*indexBytes < t.limit/2 {
+		t.indexed++
+		t.bytes += indexBytes
+	}
 	slot := uint32(t.Len())
 	t.index[key] = slot
 	e := t.at(slot)
@@ -113,7 +119,7 @@ func (t *Table[V]) Keep(e *Entry[V], now limiter.Instant, lease Lease) {
 		e.credit++
 	}
 	// A slice that has shrunk still holds its array, so the weight only rises.
-	if bytes := int32(int(unsafe.Sizeof(*e)) + indexBytes + lease.HeapBytes); bytes > e.bytes {
+	if bytes := int32(int(unsafe.Sizeof(*e)) + lease.HeapBytes); bytes > e.bytes {
 		t.bytes += int(bytes - e.bytes)
 		e.bytes = bytes
 	}

@@ -52,8 +52,7 @@ func TestLightEntriesGiveUpTheirRoomToHeavyOnes(t *testing.T) {
 		table.Keep(e, now, Lease{Until: now.Add(time.Hour), HeapBytes: len(e.Value.extra)})
 		table.Tidy(now, TidyEffort)
 	}
-	// The index and the timing wheel keep their size.
-	if grown := heapInUse() - before; grown > limit*4/3 {
+	if grown := heapInUse() - before; grown > limit*11/10 {
 		t.Errorf("%d entries grew the heap by %d bytes; the limit is %d", table.Len(), grown, limit)
 	}
 }
