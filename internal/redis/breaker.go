@@ -66,8 +66,8 @@ func (b *breaker) record(err error, took, patience time.Duration) {
 	}
 }
 
-// probed notes a probe. Its success says nothing against the calls that are
-// failing, so it only closes a breaker that is already open.
+// probed notes a probe. One in time for the callers closes an open breaker, and
+// otherwise cancels one failure, so that those far apart do not add up.
 func (b *breaker) probed(err error, took time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -79,9 +79,10 @@ func (b *breaker) probed(err error, took time.Duration) {
 	switch {
 	case err != nil:
 		b.failLocked(err)
+	case took > patience:
 	case b.up():
 		b.failures = max(b.failures-1, 0)
-	case took <= patience:
+	default:
 		b.failures = 0
 		b.open.Store(false)
 		b.log.Info("Redis is available again")

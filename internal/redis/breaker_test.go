@@ -29,6 +29,16 @@ func TestBreakerWeighsHurriedAndPatientCallers(t *testing.T) {
 	if slow.probed(nil, time.Millisecond); !slow.up() {
 		t.Error("a quick probe did not close the breaker")
 	}
+	probed := &breaker{log: slog.New(slog.DiscardHandler)}
+	for range maxFailures {
+		for _, patience := range []time.Duration{hurried, hurried, unhurried} {
+			probed.record(nil, took, patience)
+		}
+		probed.probed(nil, took)
+	}
+	if probed.up() {
+		t.Error("probes that are as slow as the failing calls keep the breaker closed")
+	}
 	relaxed := after(nil, hurried)
 	relaxed.admits(unhurried)
 	if relaxed.probed(nil, took); !relaxed.up() {
