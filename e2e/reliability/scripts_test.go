@@ -22,6 +22,9 @@ func TestAScriptWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 	t.Run("Cluster", func(t *testing.T) {
 		t.Parallel()
 		node := testbed.StartCluster(t, 1, 0).Nodes[0]
+		if strings.Contains(node.Client().Info(t.Context(), "server").Val(), "redis_version:6.") {
+			t.Skip("a running node of Redis 6 cannot be made to announce a proxy's port")
+		}
 		proxy := testbed.StartProxy(t, node.Addr)
 		for setting, value := range map[string]string{"cluster-announce-ip": "127.0.0.1", "cluster-announce-port": testbed.Port(proxy.Addr)} {
 			must(t, node.Client().ConfigSet(t.Context(), setting, value).Err())

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -66,6 +67,11 @@ func newRequest(g group, patience time.Duration) *request {
 
 func (r *request) add(place int, c *limiter.Check) {
 	r.checks, r.places = append(r.checks, *c), append(r.places, place)
+}
+
+// spends reports whether the request asks for a verdict, and does not only correct.
+func (r *request) spends() bool {
+	return slices.ContainsFunc(r.checks, func(c limiter.Check) bool { return c.Kind == limiter.Spend })
 }
 
 // finish wakes the caller, to whom the request then belongs.

@@ -112,7 +112,8 @@ func (s *shard) roundTrip(ctx context.Context, requests []*request) []*request {
 }
 
 // pack fills batches from the front of requests. It also returns how long those
-// callers are willing to wait, on average.
+// callers are willing to wait, on average. Corrections count only if they are
+// alone: writing back is patient, and would hide that the calls beside it time out.
 func (s *shard) pack(requests []*request) (batches []*batch, rest []*request, patience time.Duration) {
 	clear(s.open)
 	used, checks, callers := 0, 0, time.Duration(0)
@@ -132,8 +133,13 @@ func (s *shard) pack(requests []*request) (batches []*batch, rest []*request, pa
 		}
 		b.add(r, s.store.keys)
 		checks += len(r.checks)
-		callers++
-		patience += (r.patience - patience) / callers
+		if callers == 0 {
+			patience = r.patience
+		}
+		if r.spends() {
+			callers++
+			patience += (r.patience - patience) / callers
+		}
 	}
 	return s.batches[:used], requests, patience
 }
