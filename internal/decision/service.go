@@ -86,7 +86,8 @@ func (s *Service) Decide(ctx context.Context, req *Request, resp *Response) erro
 	holds := shaped && !s.opts.NoHolding
 	var asked time.Time
 	if holds {
-		if asked = time.Now(); s.holding.reserve(ctx, p) {
+		asked = time.Now()
+		if s.holding.reserve(ctx, p) {
 			defer s.holding.release()
 		}
 	}
@@ -107,7 +108,8 @@ func (s *Service) Decide(ctx context.Context, req *Request, resp *Response) erro
 	}
 	if holds {
 		answered := time.Now()
-		if s.holding.noteStoreLag(answered.Sub(asked)); resp.Held > 0 {
+		s.holding.noteStoreLag(answered.Sub(asked))
+		if resp.Held > 0 {
 			return s.holding.hold(ctx, answered.Add(resp.Held), resp)
 		}
 	}

@@ -9,13 +9,15 @@ import (
 	"github.com/envoy-rls/envoy-rls/internal/testbed"
 )
 
+var scriptCommand = regexp.MustCompile(`call\('([A-Z]+)'`)
+
 func TestTheStartTriesEveryCommandThatCountingNeeds(t *testing.T) {
-	commands := regexp.MustCompile(`call\(('[A-Z]+')`).FindAllStringSubmatch(decideScript.source+heartbeatScript.source, -1)
+	commands := scriptCommand.FindAllStringSubmatch(decideScript.source+heartbeatScript.source, -1)
 	if len(commands) == 0 {
 		t.Fatal("found no command in the scripts")
 	}
 	for _, command := range commands {
-		if !strings.Contains(accessScript.source, command[1]) {
+		if !strings.Contains(accessScript.source, "'"+command[1]+"'") {
 			t.Errorf("accessScript does not try %s; add it there", command[1])
 		}
 	}
@@ -24,7 +26,7 @@ func TestTheStartTriesEveryCommandThatCountingNeeds(t *testing.T) {
 func TestTheDocumentedACLAllowsEveryCommandOfTheScripts(t *testing.T) {
 	acl := strings.Fields(testbed.RepoFile(t, "docs/reliability.md"))
 	sources := decideScript.source + heartbeatScript.source + registryScript.source
-	for _, command := range regexp.MustCompile(`call\('([A-Z]+)'`).FindAllStringSubmatch(sources, -1) {
+	for _, command := range scriptCommand.FindAllStringSubmatch(sources, -1) {
 		if rule := "+" + strings.ToLower(command[1]); !slices.Contains(acl, rule) {
 			t.Errorf("the ACL in docs/reliability.md lacks %s", rule)
 		}
