@@ -23,9 +23,10 @@ test: envoy # Run the tests that need only Go, pip and redis-server
 test-tools: envoy tools # Run the tests that need helm, docker-compose, chromium or prometheus
 	$(GO_TEST) -tags tools -run '^($(TOOLS_TESTS))$$' $(sort $(dir $(TOOLS_FILES)))
 
+# A lint cache shared by two checkouts reports the other one's paths, which no exclusion matches.
 lint: tools # Run go vet and golangci-lint
 	go vet -tags tools,soak,differential ./...
-	PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run ./...
+	GOLANGCI_LINT_CACHE="$(CURDIR)/.tools/lint-cache" PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run ./...
 
 bench: envoy # Run the benchmarks of docs/performance.md; BENCH holds their flags and suites
 	go run ./bench $(BENCH)
