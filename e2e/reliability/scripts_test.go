@@ -22,15 +22,11 @@ func TestAScriptWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 	t.Run("Cluster", func(t *testing.T) {
 		t.Parallel()
 		node := testbed.StartCluster(t, 1, 0).Nodes[0]
-		if strings.Contains(node.Client().Info(t.Context(), "server").Val(), "redis_version:6.") {
-			t.Skip("a running node of Redis 6 cannot be made to announce a proxy's port")
-		}
 		proxy := testbed.StartProxy(t, node.Addr)
-		for setting, value := range map[string]string{"cluster-announce-ip": "127.0.0.1", "cluster-announce-port": testbed.Port(proxy.Addr)} {
-			must(t, node.Client().ConfigSet(t.Context(), setting, value).Err())
-		}
-		testbed.Eventually(t, "the node to announce its proxy", func() bool {
-			return strings.Contains(node.Client().ClusterNodes(t.Context()).Val(), proxy.Addr+"@")
+		node.RestartWith("--cluster-announce-ip", "127.0.0.1", "--cluster-announce-port", testbed.Port(proxy.Addr))
+		testbed.Eventually(t, "the node to serve behind its proxy", func() bool {
+			return strings.Contains(node.Client().ClusterNodes(t.Context()).Val(), proxy.Addr+"@") &&
+				strings.Contains(node.Client().ClusterInfo(t.Context()).Val(), "cluster_state:ok")
 		})
 		loseReplies(startReplica(t, clusterAt([]string{proxy.Addr}), patient), node, proxy)
 	})

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	goredis "github.com/redis/go-redis/v9"
+
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
 	"github.com/envoy-rls/envoy-rls/internal/limiter/storetest"
 	"github.com/envoy-rls/envoy-rls/internal/testbed"
@@ -98,12 +100,49 @@ func TestCluster(t *testing.T) {
 			t.Errorf("%d calls passed after the move; want 8", got)
 		}
 	})
+	run("any node tells who serves a key", func(t *testing.T, _ limiter.Store) {
+		key := s.keys.named(0, "")
+		want := cluster.PrimaryOf(cluster.Slot(key)).Addr
+		for _, node := range cluster.Nodes {
+			if got, known := (inquiry{}).primaryOf(t.Context(), key, node.Client()); got != want || !known {
+				t.Errorf("%s names %q (%v); want %s", node.Addr, got, known, want)
+			}
+		}
+	})
 	run("a node is not taken for a single Redis", func(t *testing.T, _ limiter.Store) {
 		_, err := Connect(t.Context(), Options{Endpoint: single(cluster.Nodes[0].Addr), MaxWait: patient})
 		if err == nil || !strings.Contains(err.Error(), "REDIS_TYPE=cluster") {
 			t.Errorf("the error is %v", err)
 		}
 	})
+}
+
+// A slot that no node has is missing from go-redis's map on every version of
+// Redis, as those of a failed primary are on Redis 8.
+func TestAPartitionWithoutAPrimaryIsKeptFromTheLiveOnes(t *testing.T) {
+	cluster := testbed.StartCluster(t, 3, 0)
+	const lost partition = 5
+	slot := cluster.Slot(keyspace("").named(lost, ""))
+	owner := cluster.PrimaryOf(slot)
+	// A node's gossip gives its slots back to it, until it has dropped them itself.
+	testbed.Eventually(t, "every node to drop the slot", func() bool {
+		return !slices.ContainsFunc(cluster.Nodes, func(node *testbed.Redis) bool {
+			return node.Client().ClusterDelSlots(t.Context(), slot).Err() == nil
+		})
+	})
+
+	s := connect(t, Options{Endpoint: Endpoint{Addrs: cluster.Addrs(), Cluster: true}})
+	for range 20 {
+		found, err := s.locate(t.Context(), s.client.(*goredis.ClusterClient))
+		if err != nil || slices.Index(found[:], offline) != int(lost) || slices.Contains(found[lost+1:], offline) {
+			t.Fatalf("located %v, %v; want partition %d alone to be offline", found, err, lost)
+		}
+	}
+
+	if err := owner.Client().ClusterAddSlots(t.Context(), slot).Err(); err != nil {
+		t.Fatal(err)
+	}
+	testbed.Eventually(t, "the partition to return", func() bool { return s.routes.shard(lost).name == owner.Addr })
 }
 
 func TestOneServerThatEnforcesSlots(t *testing.T) {

@@ -162,7 +162,7 @@ func (s *Store) survey(ctx context.Context, e Endpoint, ioTimeout time.Duration)
 }
 
 // checkNodes tries each primary of a Cluster, since each has users of its own.
-// A node's absence is for its breaker to find, and nodes may disagree for a while on who has a slot.
+// A node's absence is for its breaker to find.
 func (s *Store) checkNodes(ctx context.Context, located primaries) error {
 	var nodes errgroup.Group
 	for p, name := range located {
@@ -174,7 +174,7 @@ func (s *Store) checkNodes(ctx context.Context, located primaries) error {
 			if err == nil {
 				err = s.beat(ctx, partition(p), replicaLease)
 			}
-			if misconfigured(err) && !replied(err, "MOVED", "ASK") {
+			if misconfigured(err) {
 				return blame("redis cluster node "+name, err)
 			}
 			return nil

@@ -38,7 +38,7 @@ func replied(err error, codes ...string) bool {
 // because of a state that ends without a change to our settings.
 func passing(err error) bool {
 	return replied(err, "LOADING", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "BUSY", "READONLY", "OOM",
-		"MISCONF", "NOREPLICAS", "ERR max number of clients")
+		"MISCONF", "NOREPLICAS", "MOVED", "ASK", "ERR max number of clients")
 }
 
 // fateAfter says whether a script call that failed may have been counted.
@@ -47,7 +47,7 @@ func fateAfter(err error) limiter.Fate {
 	op, isOp := errors.AsType[*net.OpError](err)
 	unrouted := errors.Is(err, goredis.ErrClusterTopologyUnhealthy) || errors.Is(err, goredis.ErrPoolTimeout)
 	if unsent || unrouted || isOp && op.Op == "dial" || passing(err) ||
-		replied(err, "NOSCRIPT", "NOAUTH", "WRONGPASS", "MOVED", "ASK", "CROSSSLOT") {
+		replied(err, "NOSCRIPT", "NOAUTH", "WRONGPASS", "CROSSSLOT") {
 		return limiter.NotSent
 	}
 	return limiter.Lost

@@ -2,9 +2,7 @@ package redis
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
-	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 )
@@ -76,51 +74,4 @@ func (s *Store) startShard(ctx context.Context, name string, home partition, cau
 	s.workers.Go(func() { sh.send(ctx) })
 	s.workers.Go(func() { sh.probe(ctx) })
 	return sh
-}
-
-// offline names the primary of partitions that the Cluster had declared failed
-// before we first saw it. go-redis does not give the address of such a node.
-const offline = "offline"
-
-// locate looks up the partitions in the Cluster client's map of slots. One whose
-// primary has failed stays where it is, and the others are found all the same.
-func (s *Store) locate(ctx context.Context, cluster *goredis.ClusterClient) (primaries, error) {
-	var found primaries
-	for p := range found {
-		node, err := cluster.MasterForKey(ctx, s.keys.named(partition(p), ""))
-		switch sh := s.routes.shard(partition(p)); {
-		case err == nil:
-			found[p] = node.Options().Addr
-		case !errors.Is(err, goredis.ErrClusterTopologyUnhealthy):
-			return found, err
-		case sh != nil:
-			found[p] = sh.name
-		default:
-			found[p] = offline
-		}
-	}
-	return found, nil
-}
-
-// followCluster keeps the routes current until ctx ends.
-func (s *Store) followCluster(ctx context.Context, cluster *goredis.ClusterClient) {
-	ticker := time.NewTicker(2 * probeInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
-		// A dead primary sends no redirect, so only asking reveals its successor.
-		for _, sh := range s.routes.shards() {
-			if !sh.breaker.up() {
-				cluster.ReloadState(ctx)
-				break
-			}
-		}
-		if found, err := s.locate(ctx, cluster); err == nil {
-			s.route(ctx, found, nil)
-		}
-	}
 }

@@ -104,6 +104,13 @@ func (r *Redis) Restart() {
 	r.start()
 }
 
+// RestartWith is Restart with extraArgs added to the command line.
+func (r *Redis) RestartWith(extraArgs ...string) {
+	r.t.Helper()
+	r.args = append(r.args, extraArgs...)
+	r.Restart()
+}
+
 // IsPrimary reports whether the server runs and replicates no other. It must not be frozen.
 func (r *Redis) IsPrimary() bool { return r.Running() && r.info("replication", "role") == "master" }
 
