@@ -1,13 +1,17 @@
 package settings
 
 import (
+	"fmt"
 	"log/slog"
 	"math"
 	"regexp"
 	"strings"
 	"time"
 
+	"github.com/envoy-rls/envoy-rls/internal/decision"
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
+	"github.com/envoy-rls/envoy-rls/internal/memory"
+	"github.com/envoy-rls/envoy-rls/internal/redis"
 	"github.com/envoy-rls/envoy-rls/internal/standby"
 )
 
@@ -70,9 +74,9 @@ func (d *draft) table() []section {
 			{"REDIS_TLS_CLIENT_KEY", "", "", text(&d.redisTLS.KeyFile), "Its key."},
 			{"REDIS_TLS_SKIP_HOSTNAME_VERIFICATION", "", "false", boolean(&d.redisTLS.SkipHostname), "Accept a certificate for any name. Its chain is still verified."},
 			{"CACHE_KEY_PREFIX", "", "", checked(&d.Redis.KeyPrefix, hasNoBraces, "no braces, which would steer keys to one Cluster slot"), "Start of every Redis key. No braces."},
-			{"RLS_REDIS_MAX_WAIT", "", "100ms", duration(&d.Redis.MaxWait, time.Millisecond), "Longest that a call waits for Redis. It never waits more than three quarters of its deadline."},
+			{"RLS_REDIS_MAX_WAIT", "", redis.DefaultMaxWait.String(), duration(&d.Redis.MaxWait, time.Millisecond), "Longest that a call waits for Redis. It never waits more than three quarters of its deadline."},
 			{"RLS_ON_STORE_FAILURE", "on-store-failure", "local", oneOf(&d.Decisions.OnStoreFailure, standby.Policies...), "What to do while Redis is down: `local`, `allow`, `deny` or `error`."},
-			{"RLS_MEMORY_LIMIT", "", "128MiB", size(&d.Decisions.MemoryLimit, 8<<20), "Memory for in-process counters, at least 8MiB."},
+			{"RLS_MEMORY_LIMIT", "", fmt.Sprint(memory.DefaultLimit>>20, "MiB"), size(&d.Decisions.MemoryLimit, 8<<20), "Memory for in-process counters, at least 8MiB."},
 			{"BACKEND_TYPE", "", "", checked(&d.backend, isRedis, "redis. Memcached is not supported: set REDIS_URL to a Redis or Valkey, or unset both to count in this process"), "Only `redis`. `memcache` stops the start: use Redis or Valkey."},
 		}},
 		{"Listeners", false, []setting{
@@ -103,7 +107,7 @@ func (d *draft) table() []section {
 			{"LIMIT_LIMIT_HEADER", "", "RateLimit-Limit", headerName(&d.Decisions.LimitHeader), "Header for the limit."},
 			{"LIMIT_REMAINING_HEADER", "", "RateLimit-Remaining", headerName(&d.Decisions.RemainingHeader), "Header for what is left."},
 			{"LIMIT_RESET_HEADER", "", "RateLimit-Reset", headerName(&d.Decisions.ResetHeader), "Header for the seconds until reset."},
-			{"RLS_MAX_HELD_CALLS", "", "256", integer(&d.Decisions.MaxHeldCalls, 1, 1_000_000), "Most calls that may wait for a `leaky_bucket` slot at once."},
+			{"RLS_MAX_HELD_CALLS", "", fmt.Sprint(decision.DefaultMaxHeld), integer(&d.Decisions.MaxHeldCalls, 1, 1_000_000), "Most calls that may wait for a `leaky_bucket` slot at once."},
 			{"RLS_TRUSTED_HOPS", "", "0", integer(&d.Decisions.TrustedHops, 0, 64), "Trusted proxies that append to `X-Forwarded-For`, for ext_authz. Count Envoy too if it appends."},
 		}},
 		{"Logs, metrics and traces", false, []setting{
