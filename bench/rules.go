@@ -73,7 +73,7 @@ func (b *bench) rules() error {
 		labels: []string{"Event"}, columns: []column{slowest, p99, p50}, runs: 3,
 	}
 	steady := trial{contender: ours, workload: many, rate: reloadRate}
-	reloading.add(func(t testing.TB) reading { return b.setUp(t, steady).measureCalm() }, "no reload")
+	reloading.add(func(t testing.TB) reading { return b.setUp(t, steady).measureFrom(func() {}) }, "no reload")
 	reloading.add(func(t testing.TB) reading { return b.setUp(t, steady).measureReload() }, "reload on SIGHUP")
 
 	for _, t := range []*table{speed, loading, reloading} {
@@ -84,9 +84,10 @@ func (b *bench) rules() error {
 	return nil
 }
 
-// measureCalm times the calls of a run as long as a reload's.
-func (r *rig) measureCalm() reading {
+// measureFrom times the calls of a warmed-up run that starts with an event.
+func (r *rig) measureFrom(event func()) reading {
 	r.sendFor(r.bench.warmUp)
+	event()
 	calls := r.sendFor(max(r.bench.duration, reloadRun))
 	r.check()
 	return timing(calls)
@@ -94,14 +95,13 @@ func (r *rig) measureCalm() reading {
 
 // measureReload times the calls of a run that starts with a SIGHUP.
 func (r *rig) measureReload() reading {
-	r.sendFor(r.bench.warmUp)
-	// The server ignores the signal if the rules are as they were.
-	must(r.t, os.WriteFile(r.server.rulesPath, []byte(r.workload.ruleFile()+"  - key: added\n"), 0o600))
-	r.server.Signal(syscall.SIGHUP)
-	calls := r.sendFor(max(r.bench.duration, reloadRun))
+	measured := r.measureFrom(func() {
+		// The server ignores the signal if the rules are as they were.
+		must(r.t, os.WriteFile(r.server.rulesPath, []byte(r.workload.ruleFile()+"  - key: added\n"), 0o600))
+		r.server.Signal(syscall.SIGHUP)
+	})
 	if metric(r.t, r.server.ours, ruleLoadsMetric) < 2 {
 		r.t.Errorf("the reload did not end within the run; raise --duration")
 	}
-	r.check()
-	return timing(calls)
+	return measured
 }
