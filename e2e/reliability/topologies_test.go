@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -122,12 +121,7 @@ func TestADeadShardAffectsOnlyItsOwnKeys(t *testing.T) {
 		}
 	}
 
-	dead.Kill()
-	for _, node := range cluster.Nodes[1:] {
-		testbed.Eventually(t, "the Cluster to agree on the failure", func() bool {
-			return strings.Contains(node.Client().ClusterNodes(t.Context()).Val(), "master,fail ")
-		})
-	}
+	cluster.Fail(dead)
 	during := startReplica(t, clusterAt(cluster.Addrs()), patient)
 	for _, r := range []*replica{before, during} {
 		r.awaitShards(2, 1)

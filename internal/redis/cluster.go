@@ -9,7 +9,7 @@ import (
 )
 
 // offline stands for the primary of partitions that have none, or whose primary
-// the Cluster had declared failed before we learnt its address.
+// we have not been able to learn.
 const offline = "offline"
 
 // followCluster keeps the routes current until ctx ends.
@@ -40,12 +40,13 @@ func (s *Store) followCluster(ctx context.Context, cluster *goredis.ClusterClien
 //
 // For a slot that is missing from the map go-redis names a live node at random,
 // and Redis 8 leaves out the slots of a failed primary. Their errors would open
-// the breakers of healthy shards, so every change is confirmed with the node.
+// the breakers of healthy shards, so the node is asked to confirm every change.
 func (s *Store) locate(ctx context.Context, cluster *goredis.ClusterClient) (primaries, error) {
 	found, nodes := onePrimary(offline), inquiry{}
 	for p := range found {
+		isolated := false // on a shard that is down, where it harms no other
 		if sh := s.routes.shard(partition(p)); sh != nil {
-			found[p] = sh.name
+			found[p], isolated = sh.name, !sh.breaker.up()
 		}
 		key := s.keys.named(partition(p), "")
 		switch node, err := cluster.MasterForKey(ctx, key); {
@@ -53,7 +54,7 @@ func (s *Store) locate(ctx context.Context, cluster *goredis.ClusterClient) (pri
 		case err != nil:
 			return found, err
 		case node.Options().Addr != found[p]:
-			if name, known := nodes.primaryOf(ctx, key, node); known {
+			if name, confirmed := nodes.primaryOf(ctx, key, node); confirmed || !isolated {
 				found[p] = name
 			}
 		}
@@ -65,22 +66,20 @@ func (s *Store) locate(ctx context.Context, cluster *goredis.ClusterClient) (pri
 // no reply, so that a frozen one is waited for once.
 type inquiry map[*goredis.Client]bool
 
-// primaryOf names the node itself unless it denies serving the key. While the
-// whole Cluster is down, nobody knows.
-func (silent inquiry) primaryOf(ctx context.Context, key string, node *goredis.Client) (name string, known bool) {
+// primaryOf names the node itself unless it denies serving the key. A node that
+// is silent, or sees the whole Cluster as down, confirms nothing.
+func (silent inquiry) primaryOf(ctx context.Context, key string, node *goredis.Client) (name string, confirmed bool) {
 	if silent[node] {
-		return node.Options().Addr, true
+		return node.Options().Addr, false
 	}
 	err := node.MGet(ctx, key).Err()
-	switch to, moved := goredis.IsMovedError(err); {
-	case moved:
+	if to, moved := goredis.IsMovedError(err); moved {
 		return to, true
-	case replied(err, "CLUSTERDOWN Hash slot"):
+	}
+	if replied(err, "CLUSTERDOWN Hash slot") {
 		return offline, true
-	case replied(err, "CLUSTERDOWN"):
-		return "", false
 	}
 	_, isReply := errors.AsType[goredis.Error](err)
 	silent[node] = err != nil && !isReply
-	return node.Options().Addr, true
+	return node.Options().Addr, !silent[node] && !replied(err, "CLUSTERDOWN")
 }

@@ -104,8 +104,8 @@ func TestCluster(t *testing.T) {
 		key := s.keys.named(0, "")
 		want := cluster.PrimaryOf(cluster.Slot(key)).Addr
 		for _, node := range cluster.Nodes {
-			if got, known := (inquiry{}).primaryOf(t.Context(), key, node.Client()); got != want || !known {
-				t.Errorf("%s names %q (%v); want %s", node.Addr, got, known, want)
+			if got, confirmed := (inquiry{}).primaryOf(t.Context(), key, node.Client()); got != want || !confirmed {
+				t.Errorf("%s names %q (%v); want %s", node.Addr, got, confirmed, want)
 			}
 		}
 	})
@@ -132,17 +132,59 @@ func TestAPartitionWithoutAPrimaryIsKeptFromTheLiveOnes(t *testing.T) {
 	})
 
 	s := connect(t, Options{Endpoint: Endpoint{Addrs: cluster.Addrs(), Cluster: true}})
-	for range 20 {
-		found, err := s.locate(t.Context(), s.client.(*goredis.ClusterClient))
-		if err != nil || slices.Index(found[:], offline) != int(lost) || slices.Contains(found[lost+1:], offline) {
-			t.Fatalf("located %v, %v; want partition %d alone to be offline", found, err, lost)
+	staysOffline := func(when string) {
+		for range 20 {
+			found, err := s.locate(t.Context(), s.client.(*goredis.ClusterClient))
+			if err != nil || slices.Index(found[:], offline) != int(lost) || slices.Contains(found[lost+1:], offline) {
+				t.Fatalf("%s: located %v, %v; want partition %d alone to be offline", when, found, err, lost)
+			}
 		}
 	}
+	staysOffline("with every node up")
+	cluster.Nodes[2].Kill()
+	staysOffline("with a node that cannot deny having it")
 
 	if err := owner.Client().ClusterAddSlots(t.Context(), slot).Err(); err != nil {
 		t.Fatal(err)
 	}
 	testbed.Eventually(t, "the partition to return", func() bool { return s.routes.shard(lost).name == owner.Addr })
+}
+
+func TestAFailedPrimaryIsNotPutDownToASeedThatWasLate(t *testing.T) {
+	cluster := testbed.StartCluster(t, 3, 0)
+	seed := cluster.Nodes[0]
+	cluster.Fail(cluster.Nodes[2])
+	seed.Freeze()
+	s := connect(t, Options{Endpoint: Endpoint{Addrs: []string{seed.Addr}, Cluster: true}, MaxWait: DefaultMaxWait})
+	seed.Thaw()
+	testbed.Eventually(t, "the failed primary's partitions to have a shard of their own", func() bool {
+		up := s.Shards()
+		return len(up) == 3 && up[seed.Addr] && up[cluster.Nodes[1].Addr] && !s.routes.shard(partition(partitions-1)).breaker.up()
+	})
+}
+
+func TestARedirectedScriptWhoseReplyIsLostMayHaveCounted(t *testing.T) {
+	cluster := testbed.StartCluster(t, 3, 0)
+	to := cluster.Nodes[1]
+	for p, redirect := range []string{"MOVED", "ASK"} {
+		s := connect(t, Options{Endpoint: Endpoint{Addrs: cluster.Addrs(), Cluster: true}, MaxWait: DefaultMaxWait})
+		key := s.keys.named(partition(p), "")
+		if move := cluster.BeginMove(cluster.Slot(key), to); redirect == "MOVED" {
+			move.Finish()
+		}
+		calls := make([]scriptCall, 3)
+		for i := range calls {
+			calls[i] = accessScript.call(t.Context(), 1, append(make([]any, scriptArgs), key))
+		}
+		to.Freeze()
+		accessScript.run(t.Context(), s.client, calls)
+		to.Thaw()
+		for i, c := range calls {
+			if c.Err() == nil || fateAfter(c.Err()) != limiter.Lost {
+				t.Errorf("after %s, call %d has the error %v; want one that leaves its fate open", redirect, i, c.Err())
+			}
+		}
+	}
 }
 
 func TestOneServerThatEnforcesSlots(t *testing.T) {

@@ -71,7 +71,11 @@ func (e Endpoint) newClient(ioTimeout time.Duration) goredis.UniversalClient {
 		simple.Network = "unix"
 		return goredis.NewClient(simple)
 	}
-	return goredis.NewUniversalClient(o)
+	client := goredis.NewUniversalClient(o)
+	if cluster, ok := client.(*goredis.ClusterClient); ok {
+		cluster.OnNewNode(func(node *goredis.Client) { node.AddHook(freshAttempts{}) })
+	}
+	return client
 }
 
 // A setupError is a fault in the settings, which waiting cannot cure.
@@ -133,7 +137,7 @@ func (s *Store) survey(ctx context.Context, e Endpoint, ioTimeout time.Duration)
 	if cluster, ok := s.client.(*goredis.ClusterClient); ok {
 		located, err := s.locate(ctx, cluster)
 		if err != nil {
-			return found, blame("redis cluster "+e.String(), err)
+			return onePrimary(offline), blame("redis cluster "+e.String(), err)
 		}
 		return located, s.checkNodes(ctx, located)
 	}

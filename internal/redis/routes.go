@@ -65,7 +65,7 @@ func (s *Store) startShard(ctx context.Context, name string, home partition, cau
 		breaker: &breaker{log: s.log.With("shard", name), patience: s.maxWait},
 	}
 	sh.home.Store(uint32(home))
-	if name == offline {
+	if name == offline && cause == nil {
 		cause = goredis.ErrClusterTopologyUnhealthy
 	}
 	if cause != nil {

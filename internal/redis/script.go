@@ -39,6 +39,24 @@ type scriptCall struct{ *goredis.Cmd }
 
 func (scriptCall) NoRetry() bool { return true }
 
+// freshAttempts clears the errors of a pipeline each time that it goes to a
+// Cluster node. go-redis would keep an earlier redirect or failed dial as the
+// error of a call whose reply is then lost, and the call would pass for unsent.
+type freshAttempts struct{}
+
+func (freshAttempts) DialHook(next goredis.DialHook) goredis.DialHook { return next }
+
+func (freshAttempts) ProcessHook(next goredis.ProcessHook) goredis.ProcessHook { return next }
+
+func (freshAttempts) ProcessPipelineHook(next goredis.ProcessPipelineHook) goredis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []goredis.Cmder) error {
+		for _, cmd := range cmds {
+			cmd.SetErr(nil)
+		}
+		return next(ctx, cmds)
+	}
+}
+
 // scriptArgs is how many arguments come before a script's keys.
 const scriptArgs = 3
 

@@ -112,6 +112,17 @@ func (c *Cluster) claims(node *Redis, slot int) bool {
 	})
 }
 
+// Fail kills a primary that has no replica, and waits until the other nodes have declared it failed.
+func (c *Cluster) Fail(primary *Redis) {
+	c.t.Helper()
+	primary.Kill()
+	for _, node := range c.Primaries() {
+		Eventually(c.t, "the Cluster to agree on the failure", func() bool {
+			return strings.Contains(node.client.ClusterNodes(c.t.Context()).Val(), "master,fail ")
+		})
+	}
+}
+
 // SlotMove is a slot on its way between two primaries. Until Finish, clients
 // get ASK for keys that have left and TRYAGAIN for scripts whose keys are split.
 type SlotMove struct {
