@@ -40,13 +40,12 @@ func (s *Store) followCluster(ctx context.Context, cluster *goredis.ClusterClien
 //
 // For a slot that is missing from the map go-redis names a live node at random,
 // and Redis 8 leaves out the slots of a failed primary. Their errors would open
-// the breakers of healthy shards, so the node is asked to confirm every change.
+// the breakers of healthy shards, so a partition moves only on a node's word.
 func (s *Store) locate(ctx context.Context, cluster *goredis.ClusterClient) (primaries, error) {
 	found, nodes := onePrimary(offline), inquiry{}
 	for p := range found {
-		isolated := false // on a shard that is down, where it harms no other
 		if sh := s.routes.shard(partition(p)); sh != nil {
-			found[p], isolated = sh.name, !sh.breaker.up()
+			found[p] = sh.name
 		}
 		key := s.keys.named(partition(p), "")
 		switch node, err := cluster.MasterForKey(ctx, key); {
@@ -54,7 +53,7 @@ func (s *Store) locate(ctx context.Context, cluster *goredis.ClusterClient) (pri
 		case err != nil:
 			return found, err
 		case node.Options().Addr != found[p]:
-			if name, confirmed := nodes.primaryOf(ctx, key, node); confirmed || !isolated {
+			if name, confirmed := nodes.primaryOf(ctx, key, node); confirmed {
 				found[p] = name
 			}
 		}
@@ -67,19 +66,23 @@ func (s *Store) locate(ctx context.Context, cluster *goredis.ClusterClient) (pri
 type inquiry map[*goredis.Client]bool
 
 // primaryOf names the node itself unless it denies serving the key. A node that
-// is silent, or sees the whole Cluster as down, confirms nothing.
+// is silent, or sees the whole Cluster as down, confirms nothing. One that turns
+// us away is named, for [Store.checkNodes] or its breaker to report.
 func (silent inquiry) primaryOf(ctx context.Context, key string, node *goredis.Client) (name string, confirmed bool) {
 	if silent[node] {
-		return node.Options().Addr, false
+		return "", false
 	}
 	err := node.MGet(ctx, key).Err()
-	if to, moved := goredis.IsMovedError(err); moved {
+	switch to, moved := goredis.IsMovedError(err); {
+	case moved:
 		return to, true
-	}
-	if replied(err, "CLUSTERDOWN Hash slot") {
+	case replied(err, "CLUSTERDOWN Hash slot"):
 		return offline, true
+	case replied(err, "CLUSTERDOWN"):
+		return "", false
+	case err == nil || passing(err) || misconfigured(err):
+		return node.Options().Addr, true
 	}
-	_, isReply := errors.AsType[goredis.Error](err)
-	silent[node] = err != nil && !isReply
-	return node.Options().Addr, !silent[node] && !replied(err, "CLUSTERDOWN")
+	silent[node] = true
+	return "", false
 }

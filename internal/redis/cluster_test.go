@@ -143,6 +143,9 @@ func TestAPartitionWithoutAPrimaryIsKeptFromTheLiveOnes(t *testing.T) {
 	staysOffline("with every node up")
 	cluster.Nodes[2].Kill()
 	staysOffline("with a node that cannot deny having it")
+	if late := connect(t, Options{Endpoint: Endpoint{Addrs: cluster.Addrs(), Cluster: true}}); late.routes.shard(lost).name != offline {
+		t.Errorf("a store that started later puts the partition on %s", late.routes.shard(lost).name)
+	}
 
 	if err := owner.Client().ClusterAddSlots(t.Context(), slot).Err(); err != nil {
 		t.Fatal(err)
