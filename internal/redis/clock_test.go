@@ -69,6 +69,8 @@ func (r clockedRedis) setClock(t *testing.T, now limiter.Instant) []string {
 
 func single(addr string) Endpoint { return Endpoint{Addrs: []string{addr}} }
 
+func clustered(addrs []string) Endpoint { return Endpoint{Addrs: addrs, Cluster: true} }
+
 // patient outwaits a busy machine, for tests that count.
 const patient = 20 * time.Second
 

@@ -51,7 +51,7 @@ func testAllOrNothing(t *testing.T, store limiter.Store, others []string) {
 
 func TestCluster(t *testing.T) {
 	cluster := testbed.StartCluster(t, 3, 0)
-	s := connect(t, Options{Endpoint: Endpoint{Addrs: cluster.Addrs()[:1], Cluster: true}})
+	s := connect(t, Options{Endpoint: clustered(cluster.Addrs()[:1])})
 	run := func(name string, test func(*testing.T, limiter.Store)) {
 		t.Run(name, func(t *testing.T) {
 			for _, node := range cluster.Nodes {
@@ -131,7 +131,7 @@ func TestAPartitionWithoutAPrimaryIsKeptFromTheLiveOnes(t *testing.T) {
 		})
 	})
 
-	s := connect(t, Options{Endpoint: Endpoint{Addrs: cluster.Addrs(), Cluster: true}})
+	s := connect(t, Options{Endpoint: clustered(cluster.Addrs())})
 	staysOffline := func(when string) {
 		for range 20 {
 			found, err := s.locate(t.Context(), s.client.(*goredis.ClusterClient))
@@ -143,7 +143,7 @@ func TestAPartitionWithoutAPrimaryIsKeptFromTheLiveOnes(t *testing.T) {
 	staysOffline("with every node up")
 	cluster.Nodes[2].Kill()
 	staysOffline("with a node that cannot deny having it")
-	if late := connect(t, Options{Endpoint: Endpoint{Addrs: cluster.Addrs(), Cluster: true}}); late.routes.shard(lost).name != offline {
+	if late := connect(t, Options{Endpoint: clustered(cluster.Addrs())}); late.routes.shard(lost).name != offline {
 		t.Errorf("a store that started later puts the partition on %s", late.routes.shard(lost).name)
 	}
 
@@ -158,7 +158,7 @@ func TestAFailedPrimaryIsNotPutDownToASeedThatWasLate(t *testing.T) {
 	seed := cluster.Nodes[0]
 	cluster.Fail(cluster.Nodes[2])
 	seed.Freeze()
-	s := connect(t, Options{Endpoint: Endpoint{Addrs: []string{seed.Addr}, Cluster: true}, MaxWait: DefaultMaxWait})
+	s := connect(t, Options{Endpoint: clustered([]string{seed.Addr}), MaxWait: DefaultMaxWait})
 	seed.Thaw()
 	testbed.Eventually(t, "the failed primary's partitions to have a shard of their own", func() bool {
 		up := s.Shards()
@@ -170,14 +170,14 @@ func TestARedirectedScriptWhoseReplyIsLostMayHaveCounted(t *testing.T) {
 	cluster := testbed.StartCluster(t, 3, 0)
 	to := cluster.Nodes[1]
 	for p, redirect := range []string{"MOVED", "ASK"} {
-		s := connect(t, Options{Endpoint: Endpoint{Addrs: cluster.Addrs(), Cluster: true}, MaxWait: DefaultMaxWait})
+		s := connect(t, Options{Endpoint: clustered(cluster.Addrs()), MaxWait: DefaultMaxWait})
 		key := s.keys.named(partition(p), "")
 		if move := cluster.BeginMove(cluster.Slot(key), to); redirect == "MOVED" {
 			move.Finish()
 		}
 		calls := make([]scriptCall, 3)
 		for i := range calls {
-			calls[i] = accessScript.call(t.Context(), 1, append(make([]any, scriptArgs), key))
+			calls[i] = accessScript.callWith(t.Context(), []string{key})
 		}
 		to.Freeze()
 		accessScript.run(t.Context(), s.client, calls)

@@ -137,7 +137,7 @@ func (s *Store) survey(ctx context.Context, e Endpoint, ioTimeout time.Duration)
 	if cluster, ok := s.client.(*goredis.ClusterClient); ok {
 		located, err := s.locate(ctx, cluster)
 		if err != nil {
-			return onePrimary(offline), blame("redis cluster "+e.String(), err)
+			return located, blame("redis cluster "+e.String(), err)
 		}
 		return located, s.checkNodes(ctx, located)
 	}
@@ -151,7 +151,7 @@ func (s *Store) survey(ctx context.Context, e Endpoint, ioTimeout time.Duration)
 	// A Cluster node redirects some partition; a proxy in front of shards does not.
 	calls := make([]scriptCall, partitions)
 	for p := range calls {
-		calls[p] = accessScript.call(ctx, 1, append(make([]any, scriptArgs), s.keys.named(partition(p), "")))
+		calls[p] = accessScript.callWith(ctx, []string{s.keys.named(partition(p), "")})
 	}
 	accessScript.run(ctx, s.client, calls)
 	for _, c := range calls {

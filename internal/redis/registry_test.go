@@ -68,7 +68,7 @@ func TestRegistryStoresAgree(t *testing.T) {
 	for name, open := range map[string]func(*testing.T) registry.Store{
 		"in process": func(*testing.T) registry.Store { return new(registry.Local) },
 		"cluster": func(t *testing.T) registry.Store {
-			return registryAt(t, Endpoint{Addrs: testbed.StartCluster(t, 3, 0).Addrs(), Cluster: true})
+			return registryAt(t, clustered(testbed.StartCluster(t, 3, 0).Addrs()))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -67,6 +67,15 @@ func (s *script) call(ctx context.Context, keys int, args []any) scriptCall {
 	return newScriptCall(ctx, args)
 }
 
+// callWith is call for those who have not laid the arguments out themselves.
+func (s *script) callWith(ctx context.Context, keys []string, argv ...any) scriptCall {
+	args := make([]any, scriptArgs, scriptArgs+len(keys)+len(argv))
+	for _, k := range keys {
+		args = append(args, k)
+	}
+	return s.call(ctx, len(keys), append(args, argv...))
+}
+
 func newScriptCall(ctx context.Context, args []any) scriptCall {
 	cmd := goredis.NewCmd(ctx, args...)
 	cmd.SetFirstKeyPos(scriptArgs)
@@ -97,11 +106,7 @@ func (s *script) run(ctx context.Context, client goredis.UniversalClient, calls 
 
 // runOnce makes a single call.
 func (s *script) runOnce(ctx context.Context, client goredis.UniversalClient, keys []string, argv ...any) *goredis.Cmd {
-	args := make([]any, scriptArgs, scriptArgs+len(keys)+len(argv))
-	for _, k := range keys {
-		args = append(args, k)
-	}
-	calls := []scriptCall{s.call(ctx, len(keys), append(args, argv...))}
+	calls := []scriptCall{s.callWith(ctx, keys, argv...)}
 	s.run(ctx, client, calls)
 	return calls[0].Cmd
 }

@@ -147,7 +147,7 @@ func TestAStartIsStoppedOnlyByWhatWaitingCannotCure(t *testing.T) {
 		"wrong password":    {Options{Endpoint: Endpoint{Addrs: []string{locked.Addr}, Password: "hunter2"}}, "redis " + locked.Addr + ": WRONGPASS"},
 		"no password":       {Options{Endpoint: single(locked.Addr)}, "redis " + locked.Addr + ": "},
 		"no password file":  {Options{Endpoint: Endpoint{Addrs: []string{locked.Addr}, PasswordFile: "absent"}}, "reading the Redis password"},
-		"not a cluster":     {Options{Endpoint: Endpoint{Addrs: []string{plain.Addr}, Cluster: true}}, "cluster support disabled"},
+		"not a cluster":     {Options{Endpoint: clustered([]string{plain.Addr})}, "cluster support disabled"},
 		"not a sentinel":    {Options{Endpoint: Endpoint{Addrs: []string{plain.Addr}, MasterName: "main"}}, "redis sentinel " + plain.Addr},
 		"no such database":  {Options{Endpoint: Endpoint{Addrs: []string{plain.Addr}, DB: 99}}, "out of range"},
 		"brace in a prefix": {Options{Endpoint: single(plain.Addr), KeyPrefix: "{a}"}, "brace"},
