@@ -8,6 +8,8 @@ import (
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestBreakerWeighsHurriedAndPatientCallers(t *testing.T) {
@@ -15,14 +17,14 @@ func TestBreakerWeighsHurriedAndPatientCallers(t *testing.T) {
 	after := func(err error, waits ...time.Duration) *breaker {
 		b := &breaker{log: slog.New(slog.DiscardHandler), allowed: unhurried}
 		for i := 0; i < 100 && b.up(); i++ {
-			b.record(err, b.failedAt, took, waits[i%len(waits)])
+			b.record(err, b.failedAt, took, urgency{wait: waits[i%len(waits)]})
 		}
 		return b
 	}
 
 	slow := after(nil, hurried, hurried, hurried, unhurried)
 	if slow.probed(nil, took); slow.up() {
-		t.Error("an occasional patient caller, as writing back is, keeps the others waiting for a slow Redis")
+		t.Error("an occasional patient caller keeps the others waiting for a slow Redis")
 	}
 	if slow.probed(nil, time.Millisecond); !slow.up() {
 		t.Error("a quick probe did not close the breaker")
@@ -30,7 +32,7 @@ func TestBreakerWeighsHurriedAndPatientCallers(t *testing.T) {
 	probed := &breaker{log: slog.New(slog.DiscardHandler)}
 	for range maxFailures {
 		for _, wait := range []time.Duration{hurried, hurried, unhurried} {
-			probed.record(nil, probed.failedAt, took, wait)
+			probed.record(nil, probed.failedAt, took, urgency{wait: wait})
 		}
 		probed.probed(nil, took)
 	}
@@ -38,7 +40,7 @@ func TestBreakerWeighsHurriedAndPatientCallers(t *testing.T) {
 		t.Error("probes that are as slow as the failing calls keep the breaker closed")
 	}
 	relaxed := after(nil, hurried)
-	relaxed.admits(unhurried)
+	relaxed.admits(urgency{wait: unhurried})
 	if relaxed.probed(nil, took); !relaxed.up() {
 		t.Error("callers who have become patient enough are kept from a slow Redis")
 	}
@@ -49,6 +51,29 @@ func TestBreakerWeighsHurriedAndPatientCallers(t *testing.T) {
 	if distant.probed(nil, took); !distant.up() {
 		t.Error("one hurried call in an outage keeps a distant Redis out of use after it")
 	}
+}
+
+func TestASlowShardGetsOnlyWhatCanWaitForIt(t *testing.T) {
+	const took = 30 * time.Millisecond
+	call, writeBack := urgency{wait: 15 * time.Millisecond}, urgency{wait: 100 * time.Millisecond, background: true}
+	b := &breaker{log: slog.New(slog.DiscardHandler), allowed: writeBack.wait}
+	for range maxFailures {
+		b.record(nil, b.failedAt, took, call)
+		b.record(nil, b.failedAt, took, writeBack)
+	}
+	require.False(t, b.up(), "up, after late calls that each had a write-back")
+	assert.False(t, b.admits(writeBack), "a write-back is admitted before any probe")
+
+	for range 2 * maxFailures {
+		b.probed(nil, took)
+		assert.True(t, b.admits(writeBack), "a write-back is admitted")
+		assert.False(t, b.admits(call), "a call is admitted")
+		b.record(nil, b.failedAt, took, writeBack)
+	}
+	assert.False(t, b.up(), "up, after write-backs")
+
+	b.record(io.EOF, b.failedAt, took, writeBack)
+	assert.False(t, b.answers(), "it answers, after an error")
 }
 
 func TestACallThatFoundNoConnectionWasNotSent(t *testing.T) {
@@ -62,7 +87,7 @@ func TestACallThatFoundNoConnectionWasNotSent(t *testing.T) {
 func TestRoundTripsThatFailTogetherCountOnce(t *testing.T) {
 	b, start := &breaker{log: slog.New(slog.DiscardHandler)}, time.Now()
 	for lane := range maxLanes {
-		b.record(nil, start.Add(time.Duration(lane)*farGap), 40*time.Millisecond, 15*time.Millisecond)
+		b.record(nil, start.Add(time.Duration(lane)*farGap), 40*time.Millisecond, urgency{wait: 15 * time.Millisecond})
 	}
 	if !b.up() {
 		t.Error("one stall opened the breaker")

@@ -81,9 +81,13 @@ func (r *request) add(place int, c *limiter.Check) {
 	r.checks, r.results, r.places = append(r.checks, *c), append(r.results, limiter.Result{}), append(r.places, place)
 }
 
-// asks reports whether the request asks for a verdict, and does not only correct.
-func (r *request) asks() bool {
-	return !r.checks[len(r.checks)-1].Kind.Corrects() || !r.checks[0].Kind.Corrects()
+func (r *request) urgency() urgency {
+	for i := range r.checks {
+		if r.checks[i].Kind == limiter.Spend {
+			return urgency{wait: r.wait}
+		}
+	}
+	return urgency{wait: r.wait, background: true}
 }
 
 // finish wakes the caller, to whom the request then belongs. It reports false if

@@ -60,7 +60,7 @@ func (s *shard) startLanes(ctx context.Context) {
 }
 
 func (s *shard) enqueue(r *request) error {
-	if !s.breaker.admits(r.wait) {
+	if !s.breaker.admits(r.urgency()) {
 		return errDown
 	}
 	s.mu.Lock()
@@ -159,14 +159,14 @@ func (l *lane) run(ctx context.Context) {
 
 // send sends as many of the requests as fit in a round trip, and returns the others.
 func (l *lane) send(ctx context.Context, requests []*request) []*request {
-	if !l.breaker.up() || ctx.Err() != nil {
+	if !l.breaker.answers() || ctx.Err() != nil {
 		l.release(requests)
 		for _, r := range requests {
 			r.finish(errDown)
 		}
 		return nil
 	}
-	batches, rest, wait := l.pack(requests)
+	batches, rest, u := l.pack(requests)
 	if len(batches) == 0 {
 		return rest
 	}
@@ -186,14 +186,13 @@ func (l *lane) send(ctx context.Context, requests []*request) []*request {
 		s.finish(b, reply, err)
 	})
 	s.metrics.roundTrips.Observe(took.Seconds())
-	l.breaker.record(failure, start, withoutOwnDelay(took, wait), wait)
+	l.breaker.record(failure, start, withoutOwnDelay(took, u.wait), u)
 	return rest
 }
 
-// pack fills batches from the front of requests. It also returns how long those
-// callers wait, on average. Corrections count only if they are alone: they wait
-// long, which would hide that the calls beside them time out.
-func (l *lane) pack(requests []*request) (batches []*batch, rest []*request, wait time.Duration) {
+// pack fills batches from the front of requests. It also returns their urgency. Background
+// work counts only if it is alone: it waits long, which would hide that the calls beside it time out.
+func (l *lane) pack(requests []*request) (batches []*batch, rest []*request, all urgency) {
 	clear(l.open)
 	used, checks, callers := 0, 0, time.Duration(0)
 	for ; len(requests) > 0 && checks < maxRoundTrip; requests = requests[1:] {
@@ -213,13 +212,14 @@ func (l *lane) pack(requests []*request) (batches []*batch, rest []*request, wai
 		}
 		b.add(r, l.store.keys)
 		checks += len(r.checks)
+		u := r.urgency()
 		if callers == 0 {
-			wait = r.wait
+			all = u
 		}
-		if r.asks() {
+		if !u.background {
 			callers++
-			wait += (r.wait - wait) / callers
+			all.wait += (u.wait - all.wait) / callers
 		}
 	}
-	return l.batches[:used], requests, wait
+	return l.batches[:used], requests, all
 }

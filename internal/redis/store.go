@@ -118,7 +118,7 @@ func (s *Store) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), max(10*s.maxWait, time.Second))
 	defer cancel()
 	for _, sh := range s.routes.shards() {
-		if sh.breaker.up() {
+		if sh.breaker.answers() {
 			_ = s.checkJournals(ctx, *sh.served.Load()) // what stays open is reported below
 		}
 	}
@@ -129,16 +129,18 @@ func (s *Store) Close() error {
 	s.workers.Wait()
 	s.reportUnsent()
 	for _, sh := range s.routes.shards() {
-		if sh.breaker.up() {
+		if sh.breaker.answers() {
 			_ = s.beat(ctx, sh.home(), 0) // else the lease lapses
 		}
 	}
 	return s.client.Close()
 }
 
-// Reachable reports whether calls for the key are being sent to Redis. The
-// answer is the same for all keys of one [limiter.Key.Spread].
-func (s *Store) Reachable(k limiter.Key) bool { return s.routes.shard(partitionOf(k)).breaker.up() }
+// Reachable reports whether the key's primary answers, if perhaps too slowly for
+// most calls. That is the same for all keys of one [limiter.Key.Spread].
+func (s *Store) Reachable(k limiter.Key) bool {
+	return s.routes.shard(partitionOf(k)).breaker.answers()
+}
 
 // DataLoss tells what Redis has lost of the keys with this one's [limiter.Key.Spread].
 func (s *Store) DataLoss(k limiter.Key) store.DataLoss {

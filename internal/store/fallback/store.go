@@ -32,7 +32,7 @@ import (
 // a part of a call. It never leaves a GiveBack unapplied.
 type Remote interface {
 	limiter.Store
-	// Reachable reports whether the key, and all of the same spread, are worth a call.
+	// Reachable reports whether the key, and all of the same spread, are worth a call that can wait.
 	Reachable(limiter.Key) bool
 	// DataLoss tells what the store has lost of the keys of this one's spread.
 	DataLoss(limiter.Key) store.DataLoss
