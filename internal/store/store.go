@@ -29,7 +29,7 @@ type Cause string
 const (
 	BacklogFull Cause = "backlog_full" // too many corrections were waiting for Redis
 	Evicted     Cause = "evicted"      // the process had no memory left for the counter
-	Stopped     Cause = "stopped"      // the process stopped while Redis was away
+	Stopped     Cause = "stopped"      // the process stopped while Redis was away, or was being restored
 	Unconfirmed Cause = "unconfirmed"  // Redis did not answer, and then lost data or was moving a slot
 )
 

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
+	"github.com/envoy-rls/envoy-rls/internal/store"
 	"github.com/envoy-rls/envoy-rls/internal/store/memory"
 )
 
@@ -54,7 +55,7 @@ func (s *Store) nextSuspects(below int) (peeks []limiter.Check, counts []uint32,
 	visits := 0
 	next = s.table.Visit(below, func(e *memory.Entry[known]) bool {
 		k, loss := &e.Value, s.remote.DataLoss(e.Key())
-		if visits++; k.seen.Since == 0 || k.seenAt < loss.FlushedAt || k.checked == loss.Count && !k.missing {
+		if visits++; !k.suspect(loss) {
 			return visits < mostVisits
 		}
 		switch peek := k.Check(e.Key()); {
@@ -68,6 +69,27 @@ func (s *Store) nextSuspects(below int) (peeks []limiter.Check, counts []uint32,
 		return visits < mostVisits && len(peeks) < chunkSize
 	})
 	return peeks, counts, next
+}
+
+// suspect reports whether the remote may lack what was seen of the counter.
+func (k *known) suspect(loss store.DataLoss) bool {
+	return k.seen.Since != 0 && k.seenAt >= loss.FlushedAt && (k.checked != loss.Count || k.missing)
+}
+
+// unrestoredLocked returns the hits of the counters that a sweep has yet to compare or put back.
+func (s *Store) unrestoredLocked(now limiter.Instant) (hits float64) {
+	if !s.sweep.wanted.Load() {
+		return 0
+	}
+	s.table.Visit(math.MaxInt, func(e *memory.Entry[known]) bool {
+		if k := &e.Value; k.suspect(s.remote.DataLoss(e.Key())) {
+			if l := k.Check(e.Key()).Limit; l.Durable() {
+				hits += restorable(&k.seen, &l, now)
+			}
+		}
+		return true
+	})
+	return hits
 }
 
 func (s *Store) noteChecked(peeks []limiter.Check, results []limiter.Result, counts []uint32) {

@@ -15,6 +15,14 @@ import (
 	"github.com/envoy-rls/envoy-rls/internal/testbed"
 )
 
+// awaitLoss waits until the replica has noticed that Redis lost data, and can restore it.
+func (r replica) awaitLoss(t *testing.T) {
+	t.Helper()
+	testbed.Eventually(t, "the loss to be noticed", func() bool {
+		return r.count(t, "ratelimit_redis_data_losses_total") > 0 && r.remote.Reachable(limiter.Key{})
+	})
+}
+
 func TestARefundThatComesBeforeTheRestoreCounts(t *testing.T) {
 	for _, a := range budgeted {
 		f, l := newFleet(1), quota(a, 100)
@@ -37,9 +45,7 @@ func TestAMeterIsRestoredOnceAndListedAgain(t *testing.T) {
 	}
 	server.Restart()
 	for _, r := range replicas {
-		testbed.Eventually(t, "the loss to be noticed", func() bool {
-			return r.remote.Reachable(limiter.Key{}) && r.count(t, "ratelimit_redis_data_losses_total") > 0
-		})
+		r.awaitLoss(t)
 		r.CatchUp(t.Context())
 	}
 
@@ -84,9 +90,7 @@ func TestAReplicaRestoresBeforeItStops(t *testing.T) {
 			r := startReplica(t, at(server), fallback.Options{Manual: true})
 			storetest.Call(t, r, storetest.Spend("a", l, 60))
 			server.Restart()
-			testbed.Eventually(t, "the loss to be noticed", func() bool {
-				return r.remote.Reachable(limiter.Key{}) && r.count(t, "ratelimit_redis_data_losses_total") > 0
-			})
+			r.awaitLoss(t)
 			if interrupted {
 				stopped, stop := context.WithCancel(t.Context())
 				stop()
@@ -94,8 +98,24 @@ func TestAReplicaRestoresBeforeItStops(t *testing.T) {
 			}
 			r.Close(t.Context())
 			assert.EqualValues(t, 40, storetest.Remaining(t, r.remote, "a", l))
+			assert.Zero(t, r.count(t, "ratelimit_store_lost_hits_total"), "hits reported as lost")
 		})
 	}
+}
+
+func TestAReplicaReportsWhatItHadNoTimeToRestore(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	r := startReplica(t, at(server), fallback.Options{Manual: true})
+	storetest.Call(t, r, storetest.Spend("a", quota(limiter.FixedWindow, 100), 60))
+	storetest.Call(t, r, storetest.Spend("brief", limiter.Limit{Requests: 100, Unit: limiter.Minute}.WithDefaults(limiter.SlidingWindow), 5))
+	server.Restart()
+	r.awaitLoss(t)
+
+	tooLate, cancel := context.WithCancel(t.Context())
+	cancel()
+	r.Close(tooLate)
+	assert.EqualValues(t, 60, r.count(t, "ratelimit_store_lost_hits_total"))
 }
 
 // The counter begins after the idle replica's last answer, and Redis returns with an older copy of it.
@@ -112,9 +132,8 @@ func TestAnIdleReplicasWriteDoesNotHideALoss(t *testing.T) {
 	server.Kill()
 	testbed.Eventually(t, "the outage to be noticed", func() bool { return !idle.remote.Reachable(limiter.Key{}) })
 	server.StartFromSnapshot()
-	testbed.Eventually(t, "the loss to be noticed", func() bool {
-		return idle.remote.Reachable(limiter.Key{}) && busy.remote.Reachable(limiter.Key{}) && busy.count(t, "ratelimit_redis_data_losses_total") > 0
-	})
+	busy.awaitLoss(t)
+	testbed.Eventually(t, "the idle replica to use Redis again", func() bool { return idle.remote.Reachable(limiter.Key{}) })
 	storetest.Call(t, idle, storetest.Spend("a", l, 1))
 	assert.EqualValues(t, 89, storetest.Remaining(t, idle, "a", l), "in the older copy")
 	busy.CatchUp(t.Context())

@@ -125,7 +125,7 @@ func New(remote Remote, o Options) *Store {
 }
 
 // Close restores and writes back what it can before ctx ends, reports the hits that
-// are still unsent as lost, and stops.
+// are still unsent or unrestored as lost, and stops.
 func (s *Store) Close(ctx context.Context) {
 	s.stop()
 	s.workers.Wait()
@@ -141,7 +141,8 @@ func (s *Store) Close(ctx context.Context) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now, lost := s.clock.Now(), 0.0
+	now := s.clock.Now()
+	lost := s.unrestoredLocked(now)
 	for k := range s.waiting.all(func(limiter.Key) bool { return true }) {
 		lost += s.table.Find(k).Value.unsent.hits(now)
 	}

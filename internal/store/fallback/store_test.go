@@ -15,6 +15,7 @@ import (
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
 	"github.com/envoy-rls/envoy-rls/internal/limiter/storetest"
 	"github.com/envoy-rls/envoy-rls/internal/redis"
+	"github.com/envoy-rls/envoy-rls/internal/store"
 	"github.com/envoy-rls/envoy-rls/internal/store/fallback"
 	"github.com/envoy-rls/envoy-rls/internal/testbed"
 )
@@ -35,7 +36,7 @@ func startReplica(t *testing.T, e redis.Endpoint, o fallback.Options) replica {
 	if err != nil {
 		t.Fatal(err)
 	}
-	o.Registerer = r.metrics
+	o.Registerer, o.Losses = r.metrics, store.NewLosses(slog.New(slog.DiscardHandler), r.metrics)
 	r.Store = fallback.New(r.remote, o)
 	t.Cleanup(func() {
 		r.Close(t.Context())
