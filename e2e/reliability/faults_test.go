@@ -43,7 +43,7 @@ func (r *replica) limitsANewcomer() (newcomer caller) {
 	testbed.Eventually(r.t, "a caller to be decided without Redis", func() bool {
 		tries++
 		newcomer, admitted = quota(tries), 0
-		timeouts, wasDown := r.metric("ratelimit_redis_timeouts_total"), r.down()
+		sent, wasDown := r.metric("ratelimit_redis_calls_total"), r.down()
 		for _, cost := range []int{quotaLimit / 2, quotaLimit/2 - 1, 1, 1, 1} {
 			if ok, err := r.hitAsEnvoy(uint64(cost), newcomer); err != nil {
 				return false
@@ -51,7 +51,7 @@ func (r *replica) limitsANewcomer() (newcomer caller) {
 				admitted += cost
 			}
 		}
-		return wasDown && r.down() && r.metric("ratelimit_redis_timeouts_total") == timeouts
+		return wasDown && r.down() && r.metric("ratelimit_redis_calls_total") == sent
 	})
 	assert.Equal(r.t, quotaLimit, admitted, "admitted of a caller first seen in the outage")
 	return newcomer
@@ -108,34 +108,6 @@ func TestLimitsHoldWhileRedisFails(t *testing.T) {
 		assert.Zero(t, all.offences(), "calls admitted on a spent quota")
 		r.awaitUsed(flushes, quota("steady"))
 	})
-}
-
-func TestARedisThatStaysTooSlowForCallsStillGetsTheirUsage(t *testing.T) {
-	t.Parallel()
-	redis := testbed.StartRedis(t)
-	proxy := testbed.StartProxy(t, redis.Addr)
-	r, near := startReplica(t, redisAt(proxy.Addr), halfSecondWait), startReplica(t, redisAt(redis.Addr), longWait)
-	const cost = 7
-	tries := 0
-	spendInProcess := func() (c caller) {
-		testbed.Eventually(t, "a call to be decided without Redis", func() bool {
-			tries++
-			c = quota(tries)
-			wasDown := r.down()
-			admitted, err := r.hitAsEnvoy(cost, c)
-			return wasDown && err == nil && admitted
-		})
-		return c
-	}
-	traffic := r.startTraffic()
-	proxy.Delay(30 * time.Millisecond)
-	near.awaitUsed(cost, spendInProcess())
-	traffic.stop()
-
-	last := spendInProcess()
-	assert.Zero(t, r.Stop(), "exit code")
-	assert.NotContains(t, r.Logs(), usageWasLost)
-	assert.Equal(t, cost, near.usedInRedis(last), "usage of the last caller before the stop")
 }
 
 const wentDown, cameBack, usageWasLost = "Redis is unavailable", "Redis is available again", "usage was lost"

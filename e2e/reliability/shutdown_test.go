@@ -56,6 +56,21 @@ func TestShutdownWritesBackWhatRedisHasNotSeen(t *testing.T) {
 	assert.Equal(t, len(callers), startReplica(t, redisAt(redis.Addr), longWait).usedInRedis(callers...), "hits counted")
 }
 
+func TestShutdownWritesBackToARedisThatIsTooSlowForCalls(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	proxy := testbed.StartProxy(t, redis.Addr)
+	r := startReplica(t, redisAt(proxy.Addr), halfSecondWait)
+	traffic := r.startTraffic()
+	proxy.Delay(30 * time.Millisecond)
+	newcomer := r.limitsANewcomer()
+	traffic.stop()
+
+	assert.Zero(t, r.Stop(), "exit code")
+	assert.NotContains(t, r.Logs(), usageWasLost)
+	assert.Equal(t, quotaLimit, startReplica(t, redisAt(redis.Addr), longWait).usedInRedis(newcomer), "hits counted")
+}
+
 func TestARollingRestartFailsNoRequest(t *testing.T) {
 	t.Parallel()
 	redis := testbed.StartRedis(t)

@@ -22,17 +22,12 @@ const (
 // A breaker knows whether a shard is worth waiting for. A round trip fails if it
 // ends in an error, or takes longer than its callers wait. Failures open the
 // breaker, and only a probe closes it.
-//
-// A shard that answers its probes, but too late for the callers, is slow. Its breaker
-// stays open and lets through what can wait long enough, so usage is still written back.
 type breaker struct {
 	log   *slog.Logger
 	cause atomic.Pointer[error] // nil while it is closed
 
-	slowProbe atomic.Int64 // while the shard is slow, how long the last probe took; else 0
-
-	// The callers that found it open since the last probe, and the sum of how long they would wait.
-	callers, callersWait atomic.Int64
+	// The callers turned away since the last probe, and the sum of how long they would have waited.
+	turnedAway, turnedAwayWait atomic.Int64
 
 	mu       sync.Mutex
 	failures int
@@ -51,20 +46,21 @@ type urgency struct {
 
 func (b *breaker) up() bool { return b.cause.Load() == nil }
 
-// answers reports whether the shard is up or merely slow.
-func (b *breaker) answers() bool { return b.up() || b.slowProbe.Load() > 0 }
-
-// admits reports whether a request should be sent to the shard.
-func (b *breaker) admits(u urgency) bool {
+// admits reports whether a caller who would wait so long should be sent to the shard.
+func (b *breaker) admits(wait time.Duration) bool {
 	if b.up() {
 		return true
 	}
-	if !u.background {
-		b.callersWait.Add(int64(u.wait))
-		b.callers.Add(1)
-	}
-	took := time.Duration(b.slowProbe.Load())
-	return took > 0 && u.wait > took
+	b.turnedAwayWait.Add(int64(wait))
+	b.turnedAway.Add(1)
+	return false
+}
+
+// allow lets a probe that takes so long close the breaker.
+func (b *breaker) allow(wait time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.allowed = max(b.allowed, wait)
 }
 
 // record notes a round trip.
@@ -86,7 +82,6 @@ func (b *breaker) record(err error, start time.Time, took time.Duration, u urgen
 			b.failedAt = start.Add(took)
 			b.failLocked(err)
 		}
-	case !b.up():
 	case b.failures > 0 && took > b.allowed:
 		// Say that 30 ms served a call that waits 100, while calls that wait 15 are
 		// failing. That cancels one failure, and must not cancel them all. Background
@@ -106,16 +101,13 @@ func (b *breaker) probed(err error, took time.Duration) {
 	defer b.mu.Unlock()
 	// A longer timeout in Envoy is the cure for a slow Redis, so notice one.
 	allowed := b.allowed
-	if callers, total := b.callers.Swap(0), b.callersWait.Swap(0); callers > 0 {
+	if callers, total := b.turnedAway.Swap(0), b.turnedAwayWait.Swap(0); callers > 0 {
 		allowed = max(allowed, time.Duration(total/callers))
 	}
 	switch {
 	case err != nil:
 		b.failLocked(err)
 	case withoutOwnDelay(took, allowed) > allowed:
-		if !b.up() {
-			b.slowProbe.Store(int64(took))
-		}
 	case b.up():
 		b.failures = max(b.failures-1, 0)
 	default:
@@ -127,7 +119,6 @@ func (b *breaker) probed(err error, took time.Duration) {
 
 // trip opens the breaker at once. It logs the first cause, and any that waiting will not cure.
 func (b *breaker) trip(err error) {
-	b.slowProbe.Store(0)
 	switch before := b.cause.Swap(&err); {
 	case misconfigured(err) && (before == nil || (*before).Error() != err.Error()):
 		b.log.Error("Redis cannot count", "cause", err)

@@ -40,7 +40,7 @@ func TestBreakerWeighsHurriedAndPatientCallers(t *testing.T) {
 		t.Error("probes that are as slow as the failing calls keep the breaker closed")
 	}
 	relaxed := after(nil, hurried)
-	relaxed.admits(urgency{wait: unhurried})
+	relaxed.admits(unhurried)
 	if relaxed.probed(nil, took); !relaxed.up() {
 		t.Error("callers who have become patient enough are kept from a slow Redis")
 	}
@@ -53,7 +53,7 @@ func TestBreakerWeighsHurriedAndPatientCallers(t *testing.T) {
 	}
 }
 
-func TestASlowShardGetsOnlyWhatCanWaitForIt(t *testing.T) {
+func TestWriteBacksDoNotHideThatCallsAreLate(t *testing.T) {
 	const took = 30 * time.Millisecond
 	call, writeBack := urgency{wait: 15 * time.Millisecond}, urgency{wait: 100 * time.Millisecond, background: true}
 	b := &breaker{log: slog.New(slog.DiscardHandler), allowed: writeBack.wait}
@@ -62,18 +62,12 @@ func TestASlowShardGetsOnlyWhatCanWaitForIt(t *testing.T) {
 		b.record(nil, b.failedAt, took, writeBack)
 	}
 	require.False(t, b.up(), "up, after late calls that each had a write-back")
-	assert.False(t, b.admits(writeBack), "a write-back is admitted before any probe")
 
-	for range 2 * maxFailures {
-		b.probed(nil, took)
-		assert.True(t, b.admits(writeBack), "a write-back is admitted")
-		assert.False(t, b.admits(call), "a call is admitted")
-		b.record(nil, b.failedAt, took, writeBack)
-	}
-	assert.False(t, b.up(), "up, after write-backs")
-
-	b.record(io.EOF, b.failedAt, took, writeBack)
-	assert.False(t, b.answers(), "it answers, after an error")
+	b.probed(nil, took)
+	assert.False(t, b.up(), "up, after a probe that is too slow for the calls")
+	b.allow(writeBack.wait)
+	b.probed(nil, took)
+	assert.True(t, b.up(), "up, once only write-backs are left")
 }
 
 func TestACallThatFoundNoConnectionWasNotSent(t *testing.T) {

@@ -24,7 +24,7 @@ func (s *Store) followCluster(ctx context.Context, cluster *goredis.ClusterClien
 		}
 		// A dead primary sends no redirect, so only asking reveals its successor.
 		for _, sh := range s.routes.shards() {
-			if !sh.breaker.answers() {
+			if !sh.breaker.up() {
 				cluster.ReloadState(ctx)
 				break
 			}

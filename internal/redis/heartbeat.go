@@ -86,7 +86,7 @@ func (s *shard) probeOnce(ctx context.Context, served []partition, proven *strin
 		return 0, err
 	}
 	took = time.Since(start)
-	if !s.breaker.answers() {
+	if !s.breaker.up() {
 		for _, p := range served {
 			s.store.journals[p].doubt(start)
 		}
@@ -95,7 +95,7 @@ func (s *shard) probeOnce(ctx context.Context, served []partition, proven *strin
 		if err := s.store.checkJournals(ctx, served); err != nil {
 			return err
 		}
-		if runID := s.store.journals[homeOf(served)].runID(); runID != *proven || !s.breaker.answers() {
+		if runID := s.store.journals[homeOf(served)].runID(); runID != *proven || !s.breaker.up() {
 			if err := s.store.prove(ctx, homeOf(served)); err != nil {
 				return err
 			}

@@ -71,7 +71,7 @@ func (s *Store) readMeters(ctx context.Context, p partition, index, after string
 			}
 			values, err = metersScript.runOnce(ctx, s.client, keys, argv...).Slice()
 		}
-		if err == nil || ctx.Err() != nil || refusesUs(err) || !s.routes.shard(p).breaker.answers() {
+		if err == nil || ctx.Err() != nil || refusesUs(err) || !s.routes.shard(p).breaker.up() {
 			break
 		}
 		time.Sleep(probeInterval)
@@ -125,7 +125,7 @@ func (s *Store) Flush(ctx context.Context) error {
 
 func (s *Store) checkAllJournals(ctx context.Context) error {
 	for name, sh := range s.routes.shards() {
-		if !sh.breaker.answers() {
+		if !sh.breaker.up() {
 			return fmt.Errorf("%w at %s", errDown, name)
 		}
 		if err := s.checkJournals(ctx, *sh.served.Load()); err != nil {

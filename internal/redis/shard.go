@@ -60,7 +60,7 @@ func (s *shard) startLanes(ctx context.Context) {
 }
 
 func (s *shard) enqueue(r *request) error {
-	if !s.breaker.admits(r.urgency()) {
+	if !s.breaker.admits(r.wait) {
 		return errDown
 	}
 	s.mu.Lock()
@@ -159,7 +159,7 @@ func (l *lane) run(ctx context.Context) {
 
 // send sends as many of the requests as fit in a round trip, and returns the others.
 func (l *lane) send(ctx context.Context, requests []*request) []*request {
-	if !l.breaker.answers() || ctx.Err() != nil {
+	if !l.breaker.up() || ctx.Err() != nil {
 		l.release(requests)
 		for _, r := range requests {
 			r.finish(errDown)

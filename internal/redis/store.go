@@ -112,13 +112,21 @@ func Connect(ctx context.Context, o Options) (*Store, error) {
 	return s, nil
 }
 
+// Drain tells the store that no more calls will come. A primary that was only too slow
+// for them comes back into use at its next probe, and can take the usage that it has missed.
+func (s *Store) Drain() {
+	for _, sh := range s.routes.shards() {
+		sh.breaker.allow(s.maxWait)
+	}
+}
+
 // Close makes the corrections that are still owed if Redis can take them, tells
 // the other replicas that this one is leaving, and disconnects.
 func (s *Store) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), max(10*s.maxWait, time.Second))
 	defer cancel()
 	for _, sh := range s.routes.shards() {
-		if sh.breaker.answers() {
+		if sh.breaker.up() {
 			_ = s.checkJournals(ctx, *sh.served.Load()) // what stays open is reported below
 		}
 	}
@@ -129,18 +137,16 @@ func (s *Store) Close() error {
 	s.workers.Wait()
 	s.reportUnsent()
 	for _, sh := range s.routes.shards() {
-		if sh.breaker.answers() {
+		if sh.breaker.up() {
 			_ = s.beat(ctx, sh.home(), 0) // else the lease lapses
 		}
 	}
 	return s.client.Close()
 }
 
-// Reachable reports whether the key's primary answers, if perhaps too slowly for
-// most calls. That is the same for all keys of one [limiter.Key.Spread].
-func (s *Store) Reachable(k limiter.Key) bool {
-	return s.routes.shard(partitionOf(k)).breaker.answers()
-}
+// Reachable reports whether calls for the key are being sent to Redis. The
+// answer is the same for all keys of one [limiter.Key.Spread].
+func (s *Store) Reachable(k limiter.Key) bool { return s.routes.shard(partitionOf(k)).breaker.up() }
 
 // DataLoss tells what Redis has lost of the keys with this one's [limiter.Key.Spread].
 func (s *Store) DataLoss(k limiter.Key) store.DataLoss {

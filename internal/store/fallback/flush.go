@@ -28,5 +28,9 @@ func (s *Store) owesMeters() bool {
 			return true
 		}
 	}
-	return false
+	return s.metersSending > 0
+}
+
+func recordsMeter(c *limiter.Check) bool {
+	return c.Kind == limiter.Record && c.Limit.Algorithm == limiter.Meter
 }

@@ -86,3 +86,16 @@ func TestACallThatDenyLetsPassIsMetered(t *testing.T) {
 	m.startEmpty()
 	assert.Equal(t, []float64{1}, m.used())
 }
+
+func TestAFlushFailsWhileMeteredUseGoesBackWithACall(t *testing.T) {
+	f := newFleet(1)
+	r := f.replicas[0]
+	f.down = true
+	storetest.Call(t, r, storetest.Metered("a", hourly, 5)...)
+	f.down = false
+	var inTransit error
+	f.meanwhile = func() { inTransit = r.FlushMeters(t.Context()) }
+	storetest.Call(t, r, storetest.Metered("a", hourly, 1)...)
+	require.Error(t, inTransit, "a flush before the answer")
+	assert.NoError(t, r.FlushMeters(t.Context()), "a flush after it")
+}

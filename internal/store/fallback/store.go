@@ -32,7 +32,7 @@ import (
 // a part of a call. It never leaves a GiveBack unapplied.
 type Remote interface {
 	limiter.Store
-	// Reachable reports whether the key, and all of the same spread, are worth a call that can wait.
+	// Reachable reports whether the key, and all of the same spread, are worth a call.
 	Reachable(limiter.Key) bool
 	// DataLoss tells what the store has lost of the keys of this one's spread.
 	DataLoss(limiter.Key) store.DataLoss
@@ -68,6 +68,8 @@ type Store struct {
 	mu      sync.Mutex
 	table   *memory.Table[known]
 	waiting unsentKeys
+
+	metersSending int // records of metered use that have left waiting, and have no result yet
 
 	catchingUp sync.Mutex
 	sweep      sweep

@@ -81,6 +81,9 @@ func (s *Store) takeLocked(e *memory.Entry[known], corrections []limiter.Check) 
 		if c.Kind == limiter.Record {
 			k.sending += c.Cost
 		}
+		if recordsMeter(&c) {
+			s.metersSending++
+		}
 		corrections = append(corrections, c)
 	}
 	s.waiting.remove(e.Key(), k.unsent)
@@ -110,6 +113,9 @@ func (s *Store) postponeLocked(e *memory.Entry[known], now limiter.Instant, c *l
 func (s *Store) noteSentLocked(c *limiter.Check, r *limiter.Result) {
 	if e := s.table.Find(c.Key); e != nil && c.Kind == limiter.Record {
 		e.Value.sending = max(e.Value.sending-c.Cost, 0)
+	}
+	if recordsMeter(c) {
+		s.metersSending--
 	}
 	switch {
 	case c.Kind == limiter.Restore:
