@@ -25,13 +25,17 @@ func (s *Store) Apply(ctx context.Context, call []limiter.Check, results []limit
 	}
 	until := now.Add(wait)
 	inParts, err := s.send(call, results, until, wait)
-	if err != nil || !inParts {
+	if err != nil {
+		s.doubts.noteUnanswered(call, results)
 		return err
+	}
+	if !inParts {
+		return nil
 	}
 	var corrections []limiter.Check
 	limiter.Reconcile(call, results, func(_ int, c limiter.Check) { corrections = append(corrections, c) })
-	if len(corrections) > 0 {
-		s.correct(corrections, time.Until(until))
+	if made := make([]limiter.Result, len(corrections)); len(made) > 0 && !s.correct(corrections, made, time.Until(until)) {
+		s.doubts.noteUnanswered(corrections, made)
 	}
 	return nil
 }

@@ -71,11 +71,7 @@ func hitsOf(checks []limiter.Check) (hits float64) {
 }
 
 // correct sends corrections, and reports whether all arrived. The others are made later.
-func (s *Store) correct(corrections []limiter.Check, wait time.Duration) bool {
-	if len(corrections) == 0 {
-		return true
-	}
-	results := make([]limiter.Result, len(corrections))
+func (s *Store) correct(corrections []limiter.Check, results []limiter.Result, wait time.Duration) bool {
 	arrived := s.sendOwn(corrections, results, wait)
 	for i := range results {
 		if results[i].Source == limiter.Unapplied {
@@ -106,7 +102,7 @@ func (s *Store) sendBacklog(ctx context.Context) (sentAll bool) {
 	defer s.backlog.sending.Unlock()
 	for ctx.Err() == nil {
 		chunk := s.backlog.take(backlogChunk, s.Reachable)
-		if len(chunk) == 0 || !s.correct(chunk, max(s.maxWait, DefaultMaxWait)) {
+		if len(chunk) == 0 || !s.correct(chunk, make([]limiter.Result, len(chunk)), max(s.maxWait, DefaultMaxWait)) {
 			return len(chunk) == 0
 		}
 	}
@@ -116,12 +112,17 @@ func (s *Store) sendBacklog(ctx context.Context) (sentAll bool) {
 // settle finishes with checks whose callers were told that Redis had not decided
 // them. If they ran after all, it gives their charges back; if not, it makes
 // their corrections later. results is nil if they did not run.
+//
+// A correction that ran is followed by a peek. Without it, the watcher would keep
+// its copy from before the correction, and restore that after a loss.
 func (s *Store) settle(checks []limiter.Check, results []limiter.Result) {
 	for i := range checks {
 		switch c := &checks[i]; {
 		case c.Kind == limiter.Restore: // whoever sent it looks at the counter again
 		case results == nil && c.Kind.Corrects():
 			s.backlog.add(*c)
+		case c.Kind.Corrects() && c.Limit.Durable():
+			s.backlog.add(c.Correction(limiter.Peek, 0, limiter.Origin{}))
 		case results == nil || c.Kind != limiter.Spend:
 		case c.Cost > 0 && results[i].Charged != limiter.Free:
 			s.backlog.add(c.Undo(&results[i]))

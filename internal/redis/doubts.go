@@ -45,6 +45,15 @@ func (d *doubts) note(giveBack limiter.Check, from limiter.Instant) {
 	}
 }
 
+// noteUnanswered keeps doubts about the charges of the give-backs that Redis did not answer.
+func (d *doubts) noteUnanswered(checks []limiter.Check, results []limiter.Result) {
+	for i := range checks {
+		if c := &checks[i]; c.Kind == limiter.GiveBack && results[i].Source != limiter.Decided {
+			d.note(*c, c.Origin.At)
+		}
+	}
+}
+
 // noteCancelled keeps doubts about the checks of a script that left no receipt.
 func (d *doubts) noteCancelled(checks []limiter.Check, sent limiter.Instant) {
 	const clockError = 5 * time.Millisecond // sent is an estimate of Redis's time

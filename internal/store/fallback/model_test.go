@@ -7,8 +7,6 @@ import (
 	"log/slog"
 	"math"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -32,7 +30,6 @@ var histories = flag.Int("histories", 6, "how many histories the model test play
 const (
 	modelReplicas = 3
 	largestCost   = 5
-	staleCopy     = "stale.rdb"
 )
 
 // A model is replicas of the real stack on a real Redis, and the truth about what they served.
@@ -40,6 +37,7 @@ type model struct {
 	t        *testing.T
 	random   *rand.Rand
 	server   *testbed.Redis
+	addr     string // of the server, or of a proxy in front of it
 	replicas []*modelReplica
 	callers  []*modelCaller
 }
@@ -68,7 +66,7 @@ func TestEveryServedHitCountsOnceThroughRandomFaults(t *testing.T) {
 		playing.Go(func() {
 			defer func() { <-turns }()
 			t.Run(strconv.Itoa(history), func(t *testing.T) {
-				m := newModel(t, rand.New(rand.NewPCG(seed, uint64(history))))
+				m := newModel(t, rand.New(rand.NewPCG(seed, uint64(history))), history%2 == 1)
 				faults := []func(){m.freeze, m.loseReplies, m.cutOff}
 				if history%3 == 0 {
 					faults = append(faults, m.replaceReplica)
@@ -89,8 +87,16 @@ func TestEveryServedHitCountsOnceThroughRandomFaults(t *testing.T) {
 	playing.Wait()
 }
 
-func newModel(t *testing.T, random *rand.Rand) *model {
-	m := &model{t: t, random: random, server: testbed.StartRedis(t, "--dbfilename", staleCopy)}
+// Behind a proxy, a call for two callers goes in parts, and one part's refusal gives the other's charge back.
+func newModel(t *testing.T, random *rand.Rand, behindProxy bool) *model {
+	m := &model{t: t, random: random}
+	if behindProxy {
+		proxy := testbed.StartEnvoyRedisProxy(t, 1, testbed.RedisProxyOptions{HashTags: true})
+		m.server, m.addr = proxy.Shards[0], proxy.Addr
+	} else {
+		m.server = testbed.StartRedis(t)
+		m.addr = m.server.Addr
+	}
 	for range modelReplicas {
 		m.addReplica()
 	}
@@ -112,7 +118,7 @@ func newModel(t *testing.T, random *rand.Rand) *model {
 }
 
 func (m *model) addReplica() {
-	r := &modelReplica{metrics: prometheus.NewRegistry(), link: testbed.StartProxy(m.t, m.server.Addr)}
+	r := &modelReplica{metrics: prometheus.NewRegistry(), link: testbed.StartProxy(m.t, m.addr)}
 	log := slog.New(slog.NewTextHandler(m.t.Output(), nil)).With("replica", len(m.replicas))
 	losses := store.NewLosses(slog.New(slog.DiscardHandler), r.metrics)
 	var err error
@@ -131,6 +137,25 @@ func (m *model) running() []*modelReplica { return m.replicas[len(m.replicas)-mo
 
 func (m *model) anyReplica() *modelReplica { return m.running()[m.random.IntN(modelReplicas)] }
 
+// someCallers returns one or two of the callers.
+func (m *model) someCallers() (callers []*modelCaller) {
+	for _, i := range m.random.Perm(len(m.callers))[:1+m.random.IntN(2)] {
+		callers = append(callers, m.callers[i])
+	}
+	return callers
+}
+
+// callFor returns a call with a descriptor for each caller.
+func callFor(callers []*modelCaller, cost int) (call []limiter.Check) {
+	for i, c := range callers {
+		for _, check := range c.checks(float64(cost)) {
+			check.Descriptor = uint16(i)
+			call = append(call, check)
+		}
+	}
+	return call
+}
+
 // calls makes n random calls, up to four at once, and now and then lets a replica catch up beside them.
 func (m *model) calls(n int, deadline time.Duration) {
 	var mu sync.Mutex
@@ -139,14 +164,16 @@ func (m *model) calls(n int, deadline time.Duration) {
 		var together sync.WaitGroup
 		for range 1 + m.random.IntN(4) {
 			n--
-			r, c, cost := m.anyReplica(), m.callers[m.random.IntN(len(m.callers))], 1+m.random.IntN(largestCost)
+			r, callers, cost := m.anyReplica(), m.someCallers(), 1+m.random.IntN(largestCost)
 			together.Go(func() {
-				call := c.checks(float64(cost))
+				call := callFor(callers, cost)
 				results := make([]limiter.Result, len(call))
 				if assert.NoError(m.t, r.Apply(ctx, call, results)) && !limiter.Refused(call, results) {
 					mu.Lock()
 					defer mu.Unlock()
-					c.served += cost
+					for _, c := range callers {
+						c.served += cost
+					}
 				}
 			})
 		}
@@ -165,7 +192,7 @@ func (m *model) freeze() {
 	m.server.Freeze()
 	m.calls(1+m.random.IntN(20), hurried)
 	if m.random.IntN(2) == 0 { // its scripts still run, and nobody hears of it
-		m.anyReplica().link.Repoint(m.server.Addr)
+		m.anyReplica().link.Repoint(m.addr)
 	}
 	m.server.Thaw()
 }
@@ -175,7 +202,7 @@ func (m *model) loseReplies() {
 	link := m.anyReplica().link
 	link.CutReplies()
 	m.calls(1+m.random.IntN(20), time.Second)
-	link.Repoint(m.server.Addr)
+	link.Repoint(m.addr)
 }
 
 func (m *model) cutOff() {
@@ -183,7 +210,7 @@ func (m *model) cutOff() {
 	link := m.anyReplica().link
 	link.Repoint(testbed.FreeAddr(m.t))
 	m.calls(m.random.IntN(60), time.Second)
-	link.Repoint(m.server.Addr)
+	link.Repoint(m.addr)
 }
 
 func (m *model) replaceReplica() {
@@ -199,9 +226,8 @@ func (m *model) stop(r *modelReplica) {
 
 func (m *model) restartEmpty() {
 	m.t.Log("Redis restarts empty")
-	dir := m.server.Client().ConfigGet(m.t.Context(), "dir").Val()["dir"]
-	require.NoError(m.t, os.RemoveAll(filepath.Join(dir, staleCopy)))
-	m.restart()
+	m.kill()
+	m.server.Restart()
 }
 
 func (m *model) failOver() {
@@ -213,13 +239,13 @@ func (m *model) failOver() {
 			m.loseReplies()
 		}
 	}
-	m.restart()
+	m.kill()
+	m.server.StartFromSnapshot()
 }
 
-func (m *model) restart() {
+func (m *model) kill() {
 	m.server.Kill()
 	m.calls(m.random.IntN(20), time.Second)
-	m.server.Restart()
 }
 
 // recover returns once every replica uses Redis, and has caught up.

@@ -154,21 +154,17 @@ func restoration(c *limiter.Check, seen, found *limiter.Usage, now limiter.Insta
 			restore(amounts[i], b.Origin)
 		}
 	}
-	// The later copy has less after a refund or a reset. A reset must overrule older copies even so.
-	wasReset, _ := seen.Restored()
-	banned := seen.BannedUntil(l)
-	if lacking < 0 || len(corrections) == 0 && (wasReset > 0 || banned > now) {
+	// A later copy may have less, after a refund, a give-back or a reset. One that adds
+	// nothing must still leave its time, or an older copy with more would be restored after it.
+	if lacking < 0 || len(corrections) == 0 {
 		if l.Algorithm == limiter.SlidingWindow || l.Algorithm == limiter.SlidingLog {
 			// These give back only hits since the origin, and restored hits keep their own times.
 			at = max(now.Add(-l.Window()/60*59), 1)
 		}
 		restore(min(lacking, 0), limiter.Origin{At: at})
 	}
-	if len(corrections) == 0 {
-		return nil
-	}
 	corrections[len(corrections)-1].Restoring = &limiter.Restoring{If: through, Then: seen.Written, Hits: hits}
-	if banned > now {
+	if banned := seen.BannedUntil(l); banned > now {
 		corrections = append(corrections, c.Correction(limiter.Ban, 0, limiter.Origin{Until: banned}))
 	}
 	return corrections

@@ -2,6 +2,9 @@ package fallback_test
 
 import (
 	"context"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
 	"testing"
 	"time"
 
@@ -10,8 +13,8 @@ import (
 
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
 	"github.com/envoy-rls/envoy-rls/internal/limiter/storetest"
+	"github.com/envoy-rls/envoy-rls/internal/redis"
 	"github.com/envoy-rls/envoy-rls/internal/store/fallback"
-	"github.com/envoy-rls/envoy-rls/internal/store/memory"
 	"github.com/envoy-rls/envoy-rls/internal/testbed"
 )
 
@@ -23,12 +26,18 @@ func (r replica) awaitLoss(t *testing.T) {
 	})
 }
 
+// flush waits until the replica's Redis store has made the corrections that it owes.
+func (r replica) flush(t *testing.T) {
+	t.Helper()
+	testbed.Eventually(t, "corrections to be made", func() bool { return r.remote.Flush(t.Context()) == nil })
+}
+
 func TestARefundThatComesBeforeTheRestoreCounts(t *testing.T) {
 	for _, a := range budgeted {
 		f, l := newFleet(1), quota(a, 100)
 		storetest.Call(t, f.replicas[0], storetest.Spend("a", l, 60))
 		f.wait(time.Second)
-		f.shared = memory.New(memory.Options{Clock: func() time.Time { return f.now }})
+		f.loseData()
 		storetest.Call(t, f.replicas[0], storetest.Refund("a", l, 25))
 		f.wait(time.Second)
 		f.replicas[0].CatchUp(t.Context())
@@ -72,13 +81,167 @@ func TestALaterCopyWithLessOverrulesOneThatWasRestoredFirst(t *testing.T) {
 		storetest.Call(t, f.replicas[0], storetest.Spend("a", l, 60))
 		f.wait(time.Minute)
 		storetest.Call(t, f.replicas[1], storetest.Refund("a", l, 25))
-		f.shared = memory.New(memory.Options{Clock: func() time.Time { return f.now }})
+		f.loseData()
 		for _, r := range f.replicas {
 			f.wait(time.Minute)
 			storetest.Remaining(t, r, "a", l)
 		}
 		assert.EqualValues(t, 65, storetest.Remaining(t, f.shared, "a", l), a.String())
 	}
+}
+
+// Refunds make a later copy smaller than an older one, or as large, or empty.
+func TestTheLatestCopyWinsWhicheverReplicaRestoresFirst(t *testing.T) {
+	const refilled = 0.01 // the most that a bucket refills during a history
+	seed := seedOf(t)
+	for history := range uint64(400) {
+		random := rand.New(rand.NewPCG(seed, history))
+		f, l := newFleet(2+random.IntN(3)), quota(budgeted[history%uint64(len(budgeted))], 1000)
+		l.Charge = limiter.ChargeAdmitted
+		used, steps := 0, []string{}
+		call := func(replica int, kind limiter.Kind, cost int) {
+			f.wait(time.Second)
+			checks := storetest.Metered("a", l, float64(cost))
+			checks[0].Kind, checks[1].Kind = kind, kind
+			storetest.Call(t, f.replicas[replica], checks...)
+			if kind == limiter.Refund {
+				cost = -cost
+			}
+			used, steps = used+cost, append(steps, fmt.Sprintf("%+d at %d", cost, replica))
+		}
+		for loss := range 3 {
+			for range random.IntN(6) {
+				if replica, cost := random.IntN(f.size), 1+random.IntN(2); cost <= used && random.IntN(3) > 0 {
+					call(replica, limiter.Refund, cost)
+				} else {
+					call(replica, limiter.Spend, cost)
+				}
+			}
+			f.loseData()
+			steps = append(steps, "loss")
+			for _, replica := range random.Perm(f.size) {
+				if random.IntN(4) == 0 {
+					call(random.IntN(f.size), limiter.Spend, 1)
+				}
+				call(replica, limiter.Peek, 0)
+			}
+			metered := 0.0
+			for _, p := range storetest.Periods(t, f.shared, "a", l) {
+				metered += p.Used
+			}
+			r := storetest.Call(t, f.shared, storetest.Peek("a", l))[0]
+			require.InDelta(t, used, r.Usage.Hits(&l, r.At), refilled, "%v, after loss %d: %q", l.Algorithm, loss, steps)
+			require.EqualValues(t, used, metered, "metered, after loss %d: %q", loss, steps)
+		}
+	}
+}
+
+func TestAnEmptyCopyOverrulesAnOlderOneInRedis(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	older, later := startReplica(t, at(server), fallback.Options{Manual: true}), startReplica(t, at(server), fallback.Options{Manual: true})
+	for _, a := range budgeted {
+		storetest.Call(t, older, storetest.Spend("a", quota(a, 100), 60))
+		storetest.Call(t, later, storetest.Refund("a", quota(a, 100), 60))
+	}
+	server.Restart()
+	for _, r := range []replica{later, older} {
+		r.awaitLoss(t)
+		r.CatchUp(t.Context())
+	}
+	for _, a := range budgeted {
+		assert.EqualValues(t, 100, storetest.Remaining(t, older.remote, "a", quota(a, 100)), a.String())
+	}
+}
+
+// Behind a proxy a call goes in parts, and a part that admitted is given back when another refuses.
+func TestAChargeThatWasGivenBackIsNotRestored(t *testing.T) {
+	testbed.SkipIfShort(t, "Envoy's Redis proxy")
+	t.Parallel()
+	proxy := testbed.StartEnvoyRedisProxy(t, 2, testbed.RedisProxyOptions{HashTags: true})
+	r := startReplica(t, redis.Endpoint{Addrs: []string{proxy.Addr}}, fallback.Options{Manual: true})
+	own, spent := quota(limiter.FixedWindow, 100), storetest.Spend("shared", quota(limiter.FixedWindow, 1), 1)
+	storetest.Call(t, r, spent)
+	const callers = 20
+	for i := range callers {
+		require.Zero(t, storetest.Passes(t, r, 1, storetest.Spend(strconv.Itoa(i), own, 1), spent))
+	}
+	for _, shard := range proxy.Shards {
+		shard.Restart()
+	}
+	r.awaitLoss(t)
+	for i := range callers {
+		caller := strconv.Itoa(i)
+		testbed.Eventually(t, "Redis to answer", func() bool {
+			return storetest.Call(t, r, storetest.Peek(caller, own))[0].Source == limiter.Decided
+		})
+		assert.EqualValues(t, 100, storetest.Remaining(t, r, caller, own), "left of caller %d", i)
+	}
+}
+
+func TestACorrectionWhoseAnswerWasLostIsRestored(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		kind limiter.Kind
+		left uint64
+	}{
+		"give-back": {limiter.GiveBack, 65}, "refund": {limiter.Refund, 65}, "reset": {limiter.Reset, 100}, "record": {limiter.Record, 15},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server, l := testbed.StartRedis(t), quota(limiter.FixedWindow, 100)
+			link := testbed.StartProxy(t, server.Addr)
+			r := startReplica(t, redis.Endpoint{Addrs: []string{link.Addr}}, fallback.Options{Manual: true})
+			spend := storetest.Spend("a", l, 60)
+			storetest.Call(t, r, spend)
+
+			link.CutReplies()
+			storetest.Call(t, r, spend.Correction(c.kind, 25, limiter.Origin{}))
+			link.Repoint(server.Addr)
+			r.flush(t)
+			r.CatchUp(t.Context())
+
+			server.Restart()
+			r.awaitLoss(t)
+			r.CatchUp(t.Context())
+			assert.Equal(t, c.left, storetest.Remaining(t, r.remote, "a", l))
+		})
+	}
+}
+
+func TestARefundThatIsSentAgainAfterARestartCounts(t *testing.T) {
+	t.Parallel()
+	server, l := testbed.StartRedis(t), quota(limiter.FixedWindow, 100)
+	link := testbed.StartProxy(t, server.Addr)
+	r := startReplica(t, redis.Endpoint{Addrs: []string{link.Addr}}, fallback.Options{Manual: true})
+	storetest.Call(t, r, storetest.Spend("a", l, 60))
+	link.CutReplies()
+	storetest.Call(t, r, storetest.Refund("a", l, 25))
+	server.Restart()
+	link.Repoint(server.Addr)
+	r.awaitLoss(t)
+	r.flush(t)
+	r.CatchUp(t.Context())
+	assert.EqualValues(t, 65, storetest.Remaining(t, r.remote, "a", l))
+}
+
+// Redis restarts between a part's charge and its give-back, which then comes before the restore.
+func TestAGiveBackThatARestartCutsOffStillCounts(t *testing.T) {
+	t.Parallel()
+	server, l := testbed.StartRedis(t), quota(limiter.FixedWindow, 100)
+	r := startReplica(t, at(server), fallback.Options{Manual: true})
+	storetest.Call(t, r, storetest.Spend("a", l, 30))
+	part := storetest.Spend("a", l, 10)
+	charged := storetest.Call(t, r, part)[0]
+	server.Kill()
+	storetest.Call(t, r, part.Undo(&charged))
+	server.Restart()
+	r.awaitLoss(t)
+	r.flush(t)
+
+	r.Close(t.Context())
+	require.NoError(t, r.remote.Close())
+	assert.EqualValues(t, 70, storetest.Remaining(t, startReplica(t, at(server), fallback.Options{}), "a", l))
 }
 
 func TestAReplicaRestoresBeforeItStops(t *testing.T) {

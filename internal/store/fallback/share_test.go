@@ -30,10 +30,9 @@ type fleet struct {
 
 func newFleet(size int) *fleet {
 	f := &fleet{now: storetest.Start, size: size}
-	clock := func() time.Time { return f.now }
-	f.shared = memory.New(memory.Options{Clock: clock})
+	f.loseData()
 	for range size {
-		f.replicas = append(f.replicas, fallback.New(f, fallback.Options{Clock: clock, Manual: true}))
+		f.replicas = append(f.replicas, fallback.New(f, fallback.Options{Clock: f.clock, Manual: true}))
 	}
 	return f
 }
@@ -57,6 +56,11 @@ func (*fleet) DataLoss(limiter.Key) store.DataLoss { return store.DataLoss{} }
 func (f *fleet) Replicas() int { return f.size }
 
 func (*fleet) Watch(func([]limiter.Check, []limiter.Result)) {}
+
+func (f *fleet) clock() time.Time { return f.now }
+
+// loseData replaces the shared store with an empty one.
+func (f *fleet) loseData() { f.shared = memory.New(memory.Options{Clock: f.clock}) }
 
 func (f *fleet) wait(d time.Duration) { f.now = f.now.Add(d) }
 

@@ -210,13 +210,14 @@ func (s *Store) ask(ctx context.Context, corrections, call []limiter.Check, resu
 	return restores, err
 }
 
-// overhear notes what the remote's own give-backs have left, so that a restore does not undo them.
+// overhear notes what the remote's own corrections have left, so that a restore does not undo them.
+// The counter may be new to this replica: the parts of a call are given back before its answer comes.
 func (s *Store) overhear(checks []limiter.Check, results []limiter.Result) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.answers.Add(1)
 	for i := range checks {
-		if results[i].Source == limiter.Decided && s.table.Find(checks[i].Key) != nil {
+		if results[i].Source == limiter.Decided {
 			s.observeLocked(&checks[i], &results[i], 0, nil) // the next sweep restores what is missing
 		}
 	}
@@ -241,7 +242,7 @@ func (s *Store) observeLocked(c *limiter.Check, r *limiter.Result, answersBefore
 		} else if s.sweep.wanted.Store(true); !raced && !slices.ContainsFunc(restores, func(other limiter.Check) bool { return other.Key == c.Key }) {
 			restores = append(restores, lost...)
 		}
-		if k.missing && !raced && c.Kind == limiter.Refund && r.Usage.Hits(&c.Limit, r.At) == 0 {
+		if k.missing && c.Kind == limiter.Refund && r.Usage.Hits(&c.Limit, r.At) == 0 {
 			s.postponeLocked(e, r.At, c) // it found nothing to take off, so it goes again after the restore
 		}
 	}
