@@ -42,7 +42,7 @@ func (a *app) openStore(ctx context.Context) error {
 	a.store = refusals.New(backed, refusals.Options{MemoryLimit: forRefusals, Registerer: a.metrics})
 	a.meters, a.fallback = a.redis, backed
 	a.onClose(func(ctx context.Context) {
-		a.redis.Drain()
+		a.redis.Drain(ctx)
 		backed.Close(ctx)
 		_ = a.redis.Close() // it reports what is lost
 	})

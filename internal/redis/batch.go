@@ -238,7 +238,7 @@ func (b *batch) appendHead(args []any, now limiter.Instant, sinceFormat1 time.Du
 
 	p := b.head[:0]
 	p = le.AppendUint16(append(p, byte(len(args)-scriptArgs), own, last), uint16(len(b.counters)))
-	p = append56(p, limiter.Instant(t.serial), limiter.Instant(t.last.serial), t.trusted, now)
+	p = append56(p, limiter.Instant(t.serial), limiter.Instant(t.last.serial), t.trusted, t.beforeLoss, now)
 	p = append(p, bit(t.cancel), bit(t.renew), bit(t.inspect), bit(doubt), bit(sinceFormat1 < 0))
 	p = append56(p, max(sinceFormat1.Microseconds(), 0))
 	for _, limit := range b.limits {

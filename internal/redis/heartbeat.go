@@ -92,7 +92,7 @@ func (s *shard) probeOnce(ctx context.Context, served []partition, proven *strin
 		}
 	}
 	err = limited(4, func(ctx context.Context) error {
-		if err := s.store.checkJournals(ctx, served); err != nil {
+		if err := s.store.checkJournals(ctx, served, beatInterval/2); err != nil {
 			return err
 		}
 		if runID := s.store.journals[homeOf(served)].runID(); runID != *proven || !s.breaker.up() {

@@ -34,9 +34,9 @@ type journal struct {
 	last       answered
 	epoch      int // rises with each loss, so that older answers can be told apart
 	server     serverInfo
-	inspected  time.Time
+	inspected  answered // the script that last returned server
 	doubtUntil time.Time
-	trusted    limiter.Instant // while in doubt: what beforeLossLocked said as it began
+	trusted    limiter.Instant // while in doubt: a time before Redis's latest return
 	refused    limiter.Instant // see noteRefused
 	unanswered []unanswered
 }
@@ -71,7 +71,10 @@ type ticket struct {
 	last    answered
 	epoch   int
 	server  serverInfo
-	trusted limiter.Instant
+
+	// A record that began by one of these times may be an older copy.
+	trusted    limiter.Instant // if the journal is in doubt
+	beforeLoss limiter.Instant // if this script finds a loss
 
 	cancel  bool // only ask what became of the script with this serial number
 	renew   bool // set the receipt's time to live
@@ -110,10 +113,8 @@ func (j *journal) open(now time.Time) ticket {
 func (j *journal) ticketLocked(r *receipt, serial int64, now time.Time) ticket {
 	t := ticket{
 		journal: j, receipt: r, serial: serial, last: j.last, epoch: j.epoch, server: j.server,
-		trusted: j.beforeLossLocked(), renew: now.Sub(r.renewed) > renewalInterval, doubt: now.Before(j.doubtUntil),
-	}
-	if t.doubt {
-		t.trusted = j.trusted
+		trusted: j.trusted, beforeLoss: j.beforeLossLocked(),
+		renew: now.Sub(r.renewed) > renewalInterval, doubt: now.Before(j.doubtUntil),
 	}
 	if now.Sub(j.last.seen) > receiptLife-2*renewalInterval {
 		t.server = serverInfo{} // the receipt may have expired, which must not pass for a FLUSHALL
@@ -155,21 +156,22 @@ func (t *ticket) close(r *reply, now time.Time) {
 	}
 	switch before := t.server; {
 	case r.lost && r.server == before && before.runID != "" && before.evictedKeys != "":
-		j.noteLossLocked(flushed, r.ran, now)
+		j.noteLossLocked(flushed, t.beforeLoss, r.ran, now)
 	case r.lost:
-		j.noteLossLocked(restarted, r.ran, now)
+		j.noteLossLocked(restarted, t.beforeLoss, r.ran, now)
 	case r.server.runID != "" && j.server.runID != "" && r.server.runID != j.server.runID:
 		// This replica's last write has survived, but another's may not have.
-		j.doubtLocked(now)
+		j.doubtAnewLocked(j.inspected.ran, now)
 		j.store.noteDataLoss(j, 0)
 	case r.server.evictedKeys != "" && j.server.evictedKeys != "" && r.server.evictedKeys != j.server.evictedKeys:
 		j.store.evictions.seen.Store(true)
 	}
+	this := answered{t.receipt, t.serial, r.ran, now}
 	if t.inspect || r.lost {
-		j.server, j.inspected = r.server, now
+		j.server, j.inspected = r.server, this
 	}
 	if !t.cancel || r.lost { // one that found a receipt has not checked the last
-		j.last = answered{t.receipt, t.serial, r.ran, now}
+		j.last = this
 	}
 }
 
@@ -201,6 +203,13 @@ func (j *journal) doubtLocked(now time.Time) {
 	j.doubtUntil = now.Add(doubtPeriod)
 }
 
+// doubtAnewLocked is for a loss or a new server, which came after the given time. A doubt that
+// is still running must then cover the records that began since it did, as an outage alone need not.
+func (j *journal) doubtAnewLocked(after limiter.Instant, now time.Time) {
+	j.doubtLocked(now)
+	j.trusted = max(j.trusted, after, j.refused)
+}
+
 // A lossCause is why Redis has lost data.
 type lossCause string
 
@@ -210,9 +219,9 @@ const (
 	evicted   lossCause = "eviction"
 )
 
-func (j *journal) noteLossLocked(cause lossCause, at limiter.Instant, now time.Time) {
+func (j *journal) noteLossLocked(cause lossCause, after, at limiter.Instant, now time.Time) {
 	j.epoch++
-	j.doubtLocked(now)
+	j.doubtAnewLocked(after, now)
 	if cause != flushed {
 		at = 0
 	}
@@ -245,7 +254,7 @@ func (j *journal) hasUnanswered() bool {
 func (j *journal) age(now time.Time) (idle, uninspected time.Duration) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return now.Sub(j.last.seen), now.Sub(j.inspected)
+	return now.Sub(j.last.seen), now.Sub(j.inspected.seen)
 }
 
 // runID returns the name that the journal's server had when last inspected.

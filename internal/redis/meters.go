@@ -122,15 +122,3 @@ func (s *Store) Flush(ctx context.Context) error {
 	}
 	return nil
 }
-
-func (s *Store) checkAllJournals(ctx context.Context) error {
-	for name, sh := range s.routes.shards() {
-		if !sh.breaker.up() {
-			return fmt.Errorf("%w at %s", errDown, name)
-		}
-		if err := s.checkJournals(ctx, *sh.served.Load()); err != nil {
-			return fmt.Errorf("%w at %s: %w", errDown, name, err)
-		}
-	}
-	return nil
-}

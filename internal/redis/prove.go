@@ -33,7 +33,7 @@ func (s *Store) greet(ctx context.Context, served []partition) error {
 	if err := s.beat(ctx, homeOf(served), replicaLease); err != nil {
 		return err
 	}
-	return s.checkJournals(ctx, served)
+	return s.checkJournals(ctx, served, 0)
 }
 
 var errMiscounts = errors.New("the script runs there but counts wrongly; it needs Redis 6 or later, or a server that behaves like one")

@@ -114,10 +114,12 @@ func Connect(ctx context.Context, o Options) (*Store, error) {
 
 // Drain tells the store that no more calls will come. A primary that was only too slow
 // for them comes back into use at its next probe, and can take the usage that it has missed.
-func (s *Store) Drain() {
+// The store also looks for a loss of data now, while there is time to restore it.
+func (s *Store) Drain(ctx context.Context) {
 	for _, sh := range s.routes.shards() {
 		sh.breaker.allow(s.maxWait)
 	}
+	_ = s.checkAllJournals(ctx) // the probes go on looking
 }
 
 // Close makes the corrections that are still owed if Redis can take them, tells
@@ -125,11 +127,7 @@ func (s *Store) Drain() {
 func (s *Store) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), max(10*s.maxWait, time.Second))
 	defer cancel()
-	for _, sh := range s.routes.shards() {
-		if sh.breaker.up() {
-			_ = s.checkJournals(ctx, *sh.served.Load()) // what stays open is reported below
-		}
-	}
+	_ = s.checkAllJournals(ctx) // what stays open is reported below
 	s.sendBacklog(ctx)
 	s.resolveDoubts(ctx, true)
 	s.sendBacklog(ctx)

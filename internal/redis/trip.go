@@ -2,7 +2,10 @@ package redis
 
 import (
 	"context"
+	"fmt"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/envoy-rls/envoy-rls/internal/limiter"
 	"github.com/envoy-rls/envoy-rls/internal/store"
@@ -80,9 +83,27 @@ func (s *Store) finish(b *batch, reply *reply, err error) {
 // partition. Behind a proxy each may be on another server.
 const inspectionInterval = 15 * time.Second
 
-// checkJournals asks what became of the partitions' unanswered scripts. It also
-// sends an empty script to each that has been idle, to notice a loss of data.
-func (s *Store) checkJournals(ctx context.Context, served []partition) (failure error) {
+// checkAllJournals checks every partition, however lately it was used. A primary
+// that fails does not hold up the others.
+func (s *Store) checkAllJournals(ctx context.Context) error {
+	var checks errgroup.Group
+	for name, sh := range s.routes.shards() {
+		checks.Go(func() error {
+			if !sh.breaker.up() {
+				return fmt.Errorf("%w at %s", errDown, name)
+			}
+			if err := s.checkJournals(ctx, *sh.served.Load(), 0); err != nil {
+				return fmt.Errorf("%w at %s: %w", errDown, name, err)
+			}
+			return nil
+		})
+	}
+	return checks.Wait()
+}
+
+// checkJournals asks what became of the partitions' unanswered scripts. It also sends
+// an empty script to each that has been idle for so long, to notice a loss of data.
+func (s *Store) checkJournals(ctx context.Context, served []partition, idleFor time.Duration) (failure error) {
 	var batches []*batch
 	asked := map[*batch]unanswered{}
 	now, grain := time.Now(), s.grain()
@@ -94,7 +115,7 @@ func (s *Store) checkJournals(ctx context.Context, served []partition) (failure 
 		}
 		idle, uninspected := j.age(now)
 		inspect := n == 0 || uninspected > inspectionInterval
-		if (grain != anyKeys || p == 0) && (inspect || idle > beatInterval/2) {
+		if (grain != anyKeys || p == 0) && (inspect || idleFor == 0 || idle > idleFor) {
 			b := &batch{group: group{grain: onePartition, partition: p}, ticket: j.open(now)}
 			b.ticket.inspect = inspect
 			batches = append(batches, b)

@@ -107,7 +107,7 @@ local function open(k)
   if not value and usage(c) > 0 then -- it has usage from format 1
     restart(c, limit.durable and 1 or 0)
     c.restoredHits = limit.durable and c.restoredHits or 0
-  elseif doubt == 1 and limit.durable and c.since > 0 and c.since <= beforeLoss then
+  elseif doubt == 1 and limit.durable and c.since > 0 and c.since <= trusted then
     restart(c, max(written, c.restored))
   end
 

@@ -21,8 +21,8 @@ local COMPANION, ROW = '<HI4', '<Hc0'
 
 -- KEYS has `base` keys before the counters; own and last are the places of two receipts among them.
 local keys, head, demands, companions = KEYS, ARGV[1], ARGV[2], ARGV[5]
-local base, own, last, count, serial, lastSerial, beforeLoss, now, cancel, renew, inspect, doubt, shared, sinceFormat1, limitsAt =
-  unpack('<BBBHI7I7I7I7BBBBBI7', head)
+local base, own, last, count, serial, lastSerial, trusted, beforeLoss, now, cancel, renew, inspect, doubt, shared, sinceFormat1, limitsAt =
+  unpack('<BBBHI7I7I7I7I7BBBBBI7', head)
 
 local clock = redis.pcall('TIME') -- where scripts may not ask, the caller's time stands
 if clock[1] then
@@ -39,7 +39,7 @@ if receipt and #receipt >= 17 and unpack('<I6', receipt) >= serial then
 end
 -- If the receipt of the last script that was answered is gone, so are its writes.
 if last > 0 and not (found[last] and #found[last] >= 17 and unpack('<I6', found[last]) >= lastSerial) then
-  lost, doubt = 1, 1
+  lost, doubt, trusted = 1, 1, beforeLoss
 end
 
 -- 2. Each algorithm's file takes a limit's numbers, and returns this function:

@@ -220,6 +220,7 @@ func (m *model) replaceReplica() {
 }
 
 func (m *model) stop(r *modelReplica) {
+	r.remote.Drain(m.t.Context())
 	r.Close(m.t.Context())
 	require.NoError(m.t, r.remote.Close())
 }
@@ -251,11 +252,9 @@ func (m *model) kill() {
 // recover returns once every replica uses Redis, and has caught up.
 func (m *model) recover() {
 	for _, r := range m.running() {
-		testbed.Eventually(m.t, "a replica to use Redis again", func() bool {
-			return r.remote.Reachable(limiter.Key{}) &&
-				r.remote.Apply(m.t.Context(), []limiter.Check{storetest.Peek("nobody", m.callers[0].limit)}, make([]limiter.Result, 1)) == nil
+		testbed.Eventually(m.t, "a replica to use Redis again and catch up", func() bool {
+			return r.remote.Flush(m.t.Context()) == nil && r.FlushMeters(m.t.Context()) == nil
 		})
-		r.CatchUp(m.t.Context())
 	}
 }
 

@@ -244,6 +244,48 @@ func TestAGiveBackThatARestartCutsOffStillCounts(t *testing.T) {
 	assert.EqualValues(t, 70, storetest.Remaining(t, startReplica(t, at(server), fallback.Options{}), "a", l))
 }
 
+// The counter begins after the first loss, and the second brings back an older copy of it.
+func TestASecondLossSoonAfterTheFirstIsRestoredToo(t *testing.T) {
+	t.Parallel()
+	server, l := testbed.StartRedis(t), quota(limiter.FixedWindow, 100)
+	replicas := []replica{startReplica(t, at(server), fallback.Options{Manual: true}), startReplica(t, at(server), fallback.Options{Manual: true})}
+	server.Restart()
+	for _, r := range replicas {
+		r.awaitLoss(t)
+	}
+	storetest.Call(t, replicas[0], storetest.Spend("a", l, 10))
+	require.NoError(t, server.Client().Save(t.Context()).Err())
+	for _, r := range replicas {
+		storetest.Call(t, r, storetest.Spend("a", l, 20))
+	}
+
+	server.Kill()
+	server.StartFromSnapshot()
+	for _, r := range replicas {
+		r.flush(t)
+		r.CatchUp(t.Context())
+	}
+	assert.EqualValues(t, 50, storetest.Remaining(t, replicas[0].remote, "a", l))
+}
+
+// Behind a proxy each partition shows a loss by itself, and one that was just used is not yet due for a look.
+func TestAStoppingReplicaLooksForALossInEveryPartition(t *testing.T) {
+	testbed.SkipIfShort(t, "Envoy's Redis proxy")
+	t.Parallel()
+	proxy := testbed.StartEnvoyRedisProxy(t, 1, testbed.RedisProxyOptions{HashTags: true})
+	r, l := startReplica(t, redis.Endpoint{Addrs: []string{proxy.Addr}}, fallback.Options{Manual: true}), quota(limiter.FixedWindow, 100)
+	const callers = 20
+	for i := range callers {
+		storetest.Call(t, r, storetest.Spend(strconv.Itoa(i), l, 60))
+	}
+	proxy.Shards[0].Restart()
+	r.remote.Drain(t.Context())
+	r.Close(t.Context())
+	for i := range callers {
+		assert.EqualValues(t, 40, storetest.Remaining(t, r.remote, strconv.Itoa(i), l), "left of caller %d", i)
+	}
+}
+
 func TestAReplicaRestoresBeforeItStops(t *testing.T) {
 	t.Parallel()
 	for name, interrupted := range map[string]bool{"before a sweep": false, "during a sweep": true} {
