@@ -45,6 +45,9 @@ type Period struct {
 	Used       float64
 }
 
+// IsRecent reports whether a period that ends at the given time is the present one or the one before.
+func (l *Limit) IsRecent(end, now Instant) bool { return end.Add(l.Window()) > now }
+
 // Periods returns the periods in which a meter was used, newest first.
 func (u *Usage) Periods() []Period {
 	m, _ := u.counter.(meter)

@@ -60,6 +60,20 @@ func (u *Usage) Restored() (through Instant, hits float64) {
 	return e.restored, e.restoredHits
 }
 
+// Restorable returns the hits by which replicas compare their copies of a usage. For a
+// meter that is its recent periods, since an outage may outlast one.
+func (u *Usage) Restorable(l *Limit, at Instant) (hits float64) {
+	if l.Algorithm != Meter {
+		return u.Hits(l, at)
+	}
+	for _, p := range u.Periods() {
+		if l.IsRecent(p.End, at) {
+			hits += p.Used
+		}
+	}
+	return hits
+}
+
 // A Batch is hits that were charged together.
 type Batch struct {
 	Origin Origin
@@ -178,6 +192,22 @@ func (u *Usage) ban(l *Limit, now, until Instant) {
 	u.keep(until)
 }
 
+// surplusLife is how long a record stays for its surplus, which is ample for a restore.
+const surplusLife = 60 * second
+
+// takeOff makes a refund, or restores a smaller copy. What it finds no hits for may be meant
+// for some that the store has lost. So that surplus counts as restored already, and a later
+// restore adds so much less. The time moves too, which voids one that was worked out before.
+func (u *Usage) takeOff(l *Limit, now Instant, c change, take func(counter, *Limit, Instant, change) counter) {
+	t := u.clock(now)
+	surplus := c.amount/l.hitSize() - u.Restorable(l, t)
+	u.write(l, now, take(u.current(l), l, t, c))
+	if surplus += u.Restorable(l, t); surplus >= 0.5 && l.Durable() {
+		u.changeExtra(func(e *extra) { e.restored, e.restoredHits = e.restored+1, e.restoredHits+surplus })
+		u.keep(now + surplusLife)
+	}
+}
+
 func (u *Usage) correct(now Instant, c *Check) {
 	l, kind, t := &c.Limit, c.Kind, u.clock(now)
 	ch := change{c.Origin, c.Terms().Amount, c.Slot}.dated(t)
@@ -186,10 +216,12 @@ func (u *Usage) correct(now Instant, c *Check) {
 			return
 		}
 		u.changeExtra(func(e *extra) { e.restored, e.restoredHits = c.Restoring.Then, c.Restoring.Hits })
-		if kind = Record; ch.amount < 0 {
-			kind, ch.amount = GiveBack, -ch.amount
-		}
 		defer u.keep(now + l.width())
+		if kind = Record; ch.amount < 0 {
+			ch.amount = -ch.amount
+			u.takeOff(l, now, ch, counter.giveBack)
+			return
+		}
 	}
 	switch kind {
 	case Record:
@@ -197,7 +229,7 @@ func (u *Usage) correct(now Instant, c *Check) {
 	case GiveBack:
 		u.write(l, now, u.current(l).giveBack(l, t, ch))
 	case Refund:
-		u.write(l, now, u.current(l).refund(l, t, ch))
+		u.takeOff(l, now, ch, counter.refund)
 	case Reset:
 		// The record stays for a window, so that no older copy of it is restored.
 		u.counter, u.extra, u.balance = nil, &extra{restored: t}, 0

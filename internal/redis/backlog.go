@@ -35,6 +35,12 @@ func (b *backlog) add(corrections ...limiter.Check) {
 	b.losses.Report(store.BacklogFull, hitsOf(corrections[room:]))
 }
 
+func (b *backlog) empty() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.checks) == 0
+}
+
 // hurry has the backlog sent without waiting for the next tick.
 func (b *backlog) hurry() {
 	select {
@@ -96,14 +102,14 @@ func (s *Store) sendBacklogUntil(ctx context.Context) {
 	}
 }
 
-// sendBacklog sends what Redis can take, until none is left or some fails. It reports which.
+// sendBacklog sends what Redis can take, until none is left or some fails. It reports whether it has sent all.
 func (s *Store) sendBacklog(ctx context.Context) (sentAll bool) {
 	s.backlog.sending.Lock()
 	defer s.backlog.sending.Unlock()
 	for ctx.Err() == nil {
 		chunk := s.backlog.take(backlogChunk, s.Reachable)
 		if len(chunk) == 0 || !s.correct(chunk, make([]limiter.Result, len(chunk)), max(s.maxWait, DefaultMaxWait)) {
-			return len(chunk) == 0
+			return len(chunk) == 0 && s.backlog.empty()
 		}
 	}
 	return false
@@ -126,7 +132,7 @@ func (s *Store) settle(checks []limiter.Check, results []limiter.Result) {
 		case results == nil || c.Kind != limiter.Spend:
 		case c.Cost > 0 && results[i].Charged != limiter.Free:
 			s.backlog.add(c.Undo(&results[i]))
-			s.doubts.note(c.Undo(&results[i]), results[i].At)
+			s.doubts.note(c.Undo(&results[i]), results[i].At, false)
 		}
 	}
 	s.backlog.hurry()

@@ -24,9 +24,6 @@ type evictions struct {
 
 // noteDataLoss raises [Store.DataLoss] for the keys of a journal, or for all if it is nil.
 func (s *Store) noteDataLoss(of *journal, flushedAt limiter.Instant) {
-	if of != nil {
-		s.doubts.lostAt.Store(int64(s.clock.Now()))
-	}
 	for p := range s.journals {
 		if j := &s.journals[p]; j == of || of == nil || s.grain() == anyKeys {
 			for old := j.loss.Load(); !j.loss.CompareAndSwap(old, &store.DataLoss{Count: old.Count + 1, FlushedAt: max(old.FlushedAt, flushedAt)}); {

@@ -22,11 +22,16 @@ type doubt struct {
 	giveBack limiter.Check
 	from     limiter.Instant // no copy from before this time holds the charge
 	noted    time.Time
+
+	// unseen says that the charge left no receipt. A new server may then lack it, and
+	// a replica restore it, although that server has every write known to this replica.
+	unseen bool
 }
 
 // doubts holds them, up to maxBacklog.
 type doubts struct {
-	lostAt atomic.Int64 // when Redis was last found to have restarted or failed over, on its clock
+	// On Redis's clock: when it was last found to have lost a write of this replica's, and to be a new server without that.
+	lostAt, movedAt atomic.Int64
 
 	mu   sync.Mutex
 	open []doubt
@@ -39,9 +44,9 @@ func (d *doubts) add(more ...doubt) {
 }
 
 // note keeps a doubt about the charge that a correction gives back.
-func (d *doubts) note(giveBack limiter.Check, from limiter.Instant) {
+func (d *doubts) note(giveBack limiter.Check, from limiter.Instant, unseen bool) {
 	if giveBack.Cost > 0 && giveBack.Limit.Durable() {
-		d.add(doubt{giveBack, from, time.Now()})
+		d.add(doubt{giveBack, from, time.Now(), unseen})
 	}
 }
 
@@ -49,7 +54,7 @@ func (d *doubts) note(giveBack limiter.Check, from limiter.Instant) {
 func (d *doubts) noteUnanswered(checks []limiter.Check, results []limiter.Result) {
 	for i := range checks {
 		if c := &checks[i]; c.Kind == limiter.GiveBack && results[i].Source != limiter.Decided {
-			d.note(*c, c.Origin.At)
+			d.note(*c, c.Origin.At, false)
 		}
 	}
 }
@@ -59,11 +64,16 @@ func (d *doubts) noteCancelled(checks []limiter.Check, sent limiter.Instant) {
 	const clockError = 5 * time.Millisecond // sent is an estimate of Redis's time
 	for i := range checks {
 		if c := &checks[i]; c.Kind == limiter.Spend {
-			d.note(c.Correction(limiter.GiveBack, c.Cost, limiter.Origin{At: sent}), sent.Add(-clockError))
+			d.note(c.Correction(limiter.GiveBack, c.Cost, limiter.Origin{At: sent}), sent.Add(-clockError), true)
 		} else if c.Kind == limiter.Record {
-			d.note(c.Correction(limiter.GiveBack, c.Cost, c.Origin), sent.Add(-clockError))
+			d.note(c.Correction(limiter.GiveBack, c.Cost, c.Origin), sent.Add(-clockError), true)
 		}
 	}
+}
+
+// mayBeBack reports whether Redis has had a loss that could bring the doubt's charge back.
+func (d *doubts) mayBeBack(one *doubt) bool {
+	return limiter.Instant(d.lostAt.Load()) > one.from || one.unseen && limiter.Instant(d.movedAt.Load()) > one.from
 }
 
 // take removes up to backlogChunk of the doubts that are due.
@@ -104,7 +114,7 @@ func (s *Store) resolveDoubts(ctx context.Context, closing bool) {
 			switch through, _ := results[i].Usage.Restored(); {
 			case results[i].Source != limiter.Decided:
 				s.doubts.add(d)
-			case through >= d.from && limiter.Instant(s.doubts.lostAt.Load()) >= d.from:
+			case through >= d.from && s.doubts.mayBeBack(&d):
 				s.backlog.add(d.giveBack)
 				s.backlog.losses.Report(store.Unconfirmed, d.giveBack.Cost)
 			}

@@ -148,7 +148,10 @@ func (t *ticket) close(r *reply, now time.Time) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.free = append(j.free, t.receipt)
-	if t.renew && !t.cancel {
+	if t.cancel { // the reply may be an old receipt; the next script finds any loss
+		return
+	}
+	if t.renew {
 		t.receipt.renewed = now
 	}
 	if t.epoch != j.epoch {
@@ -162,16 +165,13 @@ func (t *ticket) close(r *reply, now time.Time) {
 	case r.server.runID != "" && j.server.runID != "" && r.server.runID != j.server.runID:
 		// This replica's last write has survived, but another's may not have.
 		j.doubtAnewLocked(j.inspected.ran, now)
+		j.store.doubts.movedAt.Store(int64(j.store.clock.Now()))
 		j.store.noteDataLoss(j, 0)
 	case r.server.evictedKeys != "" && j.server.evictedKeys != "" && r.server.evictedKeys != j.server.evictedKeys:
 		j.store.evictions.seen.Store(true)
 	}
-	this := answered{t.receipt, t.serial, r.ran, now}
-	if t.inspect || r.lost {
-		j.server, j.inspected = r.server, this
-	}
-	if !t.cancel || r.lost { // one that found a receipt has not checked the last
-		j.last = this
+	if j.last = (answered{t.receipt, t.serial, r.ran, now}); t.inspect || r.lost {
+		j.server, j.inspected = r.server, j.last
 	}
 }
 
@@ -193,10 +193,6 @@ func (j *journal) beforeLossLocked() limiter.Instant { return max(j.last.ran, j.
 func (j *journal) doubt(now time.Time) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.doubtLocked(now)
-}
-
-func (j *journal) doubtLocked(now time.Time) {
 	if !now.Before(j.doubtUntil) {
 		j.trusted = j.beforeLossLocked()
 	}
@@ -206,8 +202,7 @@ func (j *journal) doubtLocked(now time.Time) {
 // doubtAnewLocked is for a loss or a new server, which came after the given time. A doubt that
 // is still running must then cover the records that began since it did, as an outage alone need not.
 func (j *journal) doubtAnewLocked(after limiter.Instant, now time.Time) {
-	j.doubtLocked(now)
-	j.trusted = max(j.trusted, after, j.refused)
+	j.doubtUntil, j.trusted = now.Add(doubtPeriod), max(j.trusted, after, j.refused)
 }
 
 // A lossCause is why Redis has lost data.
@@ -222,6 +217,7 @@ const (
 func (j *journal) noteLossLocked(cause lossCause, after, at limiter.Instant, now time.Time) {
 	j.epoch++
 	j.doubtAnewLocked(after, now)
+	j.store.doubts.lostAt.Store(int64(j.store.clock.Now()))
 	if cause != flushed {
 		at = 0
 	}

@@ -119,7 +119,17 @@ func (s *Store) Drain(ctx context.Context) {
 	for _, sh := range s.routes.shards() {
 		sh.breaker.allow(s.maxWait)
 	}
-	_ = s.checkAllJournals(ctx) // the probes go on looking
+	if deadline, ok := ctx.Deadline(); ok { // a frozen primary must leave time to write to the others
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/4)
+		defer cancel()
+	}
+	checked := make(chan error, 1)
+	s.workers.Go(func() { checked <- s.checkAllJournals(ctx) })
+	select {
+	case <-checked: // after a failure, the probes go on looking
+	case <-ctx.Done():
+	}
 }
 
 // Close makes the corrections that are still owed if Redis can take them, tells

@@ -143,6 +143,8 @@ func (w *twins) step(t *rapid.T) {
 	case event == 17:
 		origin := limiter.Origin{At: w.now.Add(-window / 8 * time.Duration(rapid.IntRange(0, 9).Draw(t, "eighths ago")))}
 		correct(rapid.SampledFrom([]limiter.Kind{limiter.Record, limiter.Restore}).Draw(t, "kind"), 3, origin)
+	case event == 21: // a later copy that has less
+		correct(limiter.Restore, -3, limiter.Origin{At: w.now.Add(-window / 2)})
 	case event == 20:
 		correct(limiter.Record, rapid.SampledFrom([]float64{1, 50}).Draw(t, "served"), limiter.Origin{})
 	case event == 18 && len(w.past) > 0:
@@ -250,10 +252,10 @@ func describe(r limiter.Result) [6]any {
 // describeUsage returns what must be equal in two usages. Past 2^53, amounts round
 // by the order in which they were added up.
 func describeUsage(u *limiter.Usage, l *limiter.Limit, now limiter.Instant) string {
-	through, _ := u.Restored()
+	through, restored := u.Restored()
 	hits := float32(u.Hits(l, now))
 	if l.Algorithm == limiter.SlidingLog { // its entries are under another key
 		hits = 0
 	}
-	return fmt.Sprint(hits, u.Since, u.Written, u.Expires(), u.Announced(now), u.BannedUntil(l), through, u.Periods())
+	return fmt.Sprint(hits, u.Since, u.Written, u.Expires(), u.Announced(now), u.BannedUntil(l), through, float32(restored), u.Periods())
 }

@@ -21,6 +21,19 @@ local function ban(c, untilTime)
   keep(c, untilTime)
 end
 
+local function takeOff(c, op, n, origin, detail)
+  if not c.limit.durable then
+    return apply(c, op, n, origin, detail)
+  end
+  local surplus = n / c.limit.hitSize - restorable(c)
+  apply(c, op, n, origin, detail)
+  surplus = surplus + restorable(c)
+  if surplus >= 0.5 then
+    c.restored, c.restoredHits = c.restored + 1, c.restoredHits + surplus
+    keep(c, now + 60e6)
+  end
+end
+
 local function correct(corrections)
   local RESET, ANNOUNCE, BAN, RESTORE = 5, 6, 7, 8
   local pos = 1
@@ -32,7 +45,11 @@ local function correct(corrections)
     if kind == RESTORE then
       if c.restored == restoredIf then
         c.restored, c.restoredHits = restoredThen, restoredHits
-        apply(c, n < 0 and GIVE_BACK or ADD, math.abs(n), origin, detail)
+        if n < 0 then
+          takeOff(c, GIVE_BACK, -n, origin, detail)
+        else
+          apply(c, ADD, n, origin, detail)
+        end
         keep(c, now + c.limit.width)
       end
     elseif kind == RESET then -- n is the length of the limit's ban
@@ -40,6 +57,8 @@ local function correct(corrections)
       c.balance, c.announced, c.announcedUntil, c.bannedUntil, c.restored, c.restoredHits = 0, 0, 0, 0, c.at, 0
       apply(c, ADD, 0)
       keep(c, now + max(c.limit.width, n))
+    elseif kind == REFUND then
+      takeOff(c, REFUND, n, origin, detail)
     elseif kind == ANNOUNCE then
       announce(c, n)
       apply(c, ADD, 0)

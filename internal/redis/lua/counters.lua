@@ -56,11 +56,16 @@ local function clear(c)
   c.announced, c.announcedUntil, c.bannedUntil, c.restored, c.restoredHits = 0, 0, 0, 0, 0
 end
 
+local function restorable(c)
+  local used = usage(c) -- a meter sets c.recent in it
+  return c.recent and c.recent() or used / c.limit.hitSize
+end
+
 -- Starts a new record, which holds what the one before had up to a time. Replicas
 -- that have seen more of that one can then add just the difference.
 local function restart(c, through)
   apply(c, ADD, 0)
-  c.since, c.restored, c.restoredHits = now, through, c.recent and c.recent() or usage(c) / c.limit.hitSize
+  c.since, c.restored, c.restoredHits = now, through, restorable(c)
 end
 
 local function read(c, value)

@@ -38,8 +38,15 @@ if receipt and #receipt >= 17 and unpack('<I6', receipt) >= serial then
   return found
 end
 -- If the receipt of the last script that was answered is gone, so are its writes.
-if last > 0 and not (found[last] and #found[last] >= 17 and unpack('<I6', found[last]) >= lastSerial) then
-  lost, doubt, trusted = 1, 1, beforeLoss
+-- A later script may have taken its place, and then says whether it found it gone.
+if last > 0 then
+  local written, _, _, wasGone = 0
+  if found[last] and #found[last] >= 17 then
+    written, _, _, wasGone = unpack(RECEIPT, found[last])
+  end
+  if written < lastSerial or written > lastSerial and wasGone == 1 then
+    lost, doubt, trusted = 1, 1, beforeLoss
+  end
 end
 
 -- 2. Each algorithm's file takes a limit's numbers, and returns this function:

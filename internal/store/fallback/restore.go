@@ -84,7 +84,7 @@ func (s *Store) unrestoredLocked(now limiter.Instant) (hits float64) {
 	s.table.Visit(math.MaxInt, func(e *memory.Entry[known]) bool {
 		if k := &e.Value; k.suspect(s.remote.DataLoss(e.Key())) {
 			if l := k.Check(e.Key()).Limit; l.Durable() {
-				hits += restorable(&k.seen, &l, now)
+				hits += k.seen.Restorable(&l, now)
 			}
 		}
 		return true
@@ -125,9 +125,9 @@ func restoration(c *limiter.Check, seen, found *limiter.Usage, now limiter.Insta
 	l, at := &c.Limit, found.Since
 	through, held := found.Restored()
 	if found.Since <= seen.Since { // it is missing, or an older copy of the same record
-		at, held = now, restorable(found, l, now)
+		at, held = now, found.Restorable(l, now)
 	}
-	hits := restorable(seen, l, at)
+	hits := seen.Restorable(l, at)
 	restore := func(cost float64, origin limiter.Origin) {
 		correction := c.Correction(limiter.Restore, cost, origin)
 		correction.Restoring = &limiter.Restoring{If: through, Then: through, Hits: held}
@@ -140,13 +140,13 @@ func restoration(c *limiter.Check, seen, found *limiter.Usage, now limiter.Insta
 		// A period that has ended gets at least what it is short of. It may be owed more, if some of its use was written back.
 		if l.Algorithm == limiter.Meter && b.Origin.Until <= at {
 			p, _ := found.PeriodAt(b.Origin.From)
-			if amounts[i] = max(b.Hits-p.Used, 0); isRecent(b.Origin.Until, l, at) {
+			if amounts[i] = max(b.Hits-p.Used, 0); l.IsRecent(b.Origin.Until, at) {
 				lacking -= amounts[i]
 			}
 		}
 	}
 	for i, b := range slices.Backward(batches) {
-		if l.Algorithm != limiter.Meter || isRecent(b.Origin.Until, l, at) {
+		if l.Algorithm != limiter.Meter || l.IsRecent(b.Origin.Until, at) {
 			more := max(min(b.Hits-amounts[i], lacking), 0)
 			amounts[i], lacking = amounts[i]+more, lacking-more
 		}
@@ -168,22 +168,4 @@ func restoration(c *limiter.Check, seen, found *limiter.Usage, now limiter.Insta
 		corrections = append(corrections, c.Correction(limiter.Ban, 0, limiter.Origin{Until: banned}))
 	}
 	return corrections
-}
-
-// restorable returns the hits by which replicas compare their copies of a usage. For a
-// meter that is its recent periods, since an outage may outlast one. See restart in lua/counters.lua.
-func restorable(u *limiter.Usage, l *limiter.Limit, at limiter.Instant) (hits float64) {
-	if l.Algorithm != limiter.Meter {
-		return u.Hits(l, at)
-	}
-	for _, p := range u.Periods() {
-		if isRecent(p.End, l, at) {
-			hits += p.Used
-		}
-	}
-	return hits
-}
-
-func isRecent(end limiter.Instant, l *limiter.Limit, at limiter.Instant) bool {
-	return end.Add(l.Window()) > at
 }

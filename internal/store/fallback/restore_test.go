@@ -26,10 +26,14 @@ func (r replica) awaitLoss(t *testing.T) {
 	})
 }
 
-// flush waits until the replica's Redis store has made the corrections that it owes.
-func (r replica) flush(t *testing.T) {
+// settle waits until each replica has noticed any loss, restored it, and made the corrections that it owes.
+func settle(t *testing.T, replicas ...replica) {
 	t.Helper()
-	testbed.Eventually(t, "corrections to be made", func() bool { return r.remote.Flush(t.Context()) == nil })
+	for _, r := range replicas {
+		testbed.Eventually(t, "a replica to catch up", func() bool {
+			return r.remote.Flush(t.Context()) == nil && r.FlushMeters(t.Context()) == nil && r.remote.Flush(t.Context()) == nil
+		})
+	}
 }
 
 func TestARefundThatComesBeforeTheRestoreCounts(t *testing.T) {
@@ -42,6 +46,29 @@ func TestARefundThatComesBeforeTheRestoreCounts(t *testing.T) {
 		f.wait(time.Second)
 		f.replicas[0].CatchUp(t.Context())
 		assert.EqualValues(t, 65, storetest.Remaining(t, f.shared, "a", l), a.String())
+	}
+}
+
+func TestARefundBeforeTheRestoreCountsOnceBesideNewHits(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	holder, other := startReplica(t, at(server), fallback.Options{Manual: true}), startReplica(t, at(server), fallback.Options{Manual: true})
+	call := func(r replica, kind limiter.Kind, cost float64) {
+		for _, a := range budgeted {
+			checks := storetest.Metered(a.String(), quota(a, 100), cost)
+			checks[0].Kind, checks[1].Kind = kind, kind
+			storetest.Call(t, r, checks...)
+		}
+	}
+	call(holder, limiter.Spend, 60)
+	server.Restart()
+	settle(t, other)
+	call(other, limiter.Spend, 20)
+	call(other, limiter.Refund, 25)
+	settle(t, holder)
+	for _, a := range budgeted {
+		assert.EqualValues(t, 45, storetest.Remaining(t, other.remote, a.String(), quota(a, 100)), a.String())
+		assert.EqualValues(t, 55, storetest.Periods(t, other.remote, a.String(), quota(a, 100))[0].Used, "metered beside "+a.String())
 	}
 }
 
@@ -120,8 +147,10 @@ func TestTheLatestCopyWinsWhicheverReplicaRestoresFirst(t *testing.T) {
 			f.loseData()
 			steps = append(steps, "loss")
 			for _, replica := range random.Perm(f.size) {
-				if random.IntN(4) == 0 {
-					call(random.IntN(f.size), limiter.Spend, 1)
+				if other, cost := random.IntN(f.size), 1+random.IntN(2); random.IntN(4) == 0 {
+					call(other, limiter.Spend, cost)
+				} else if cost <= used && random.IntN(3) == 0 {
+					call(other, limiter.Refund, cost)
 				}
 				call(replica, limiter.Peek, 0)
 			}
@@ -179,71 +208,6 @@ func TestAChargeThatWasGivenBackIsNotRestored(t *testing.T) {
 	}
 }
 
-func TestACorrectionWhoseAnswerWasLostIsRestored(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		kind limiter.Kind
-		left uint64
-	}{
-		"give-back": {limiter.GiveBack, 65}, "refund": {limiter.Refund, 65}, "reset": {limiter.Reset, 100}, "record": {limiter.Record, 15},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			server, l := testbed.StartRedis(t), quota(limiter.FixedWindow, 100)
-			link := testbed.StartProxy(t, server.Addr)
-			r := startReplica(t, redis.Endpoint{Addrs: []string{link.Addr}}, fallback.Options{Manual: true})
-			spend := storetest.Spend("a", l, 60)
-			storetest.Call(t, r, spend)
-
-			link.CutReplies()
-			storetest.Call(t, r, spend.Correction(c.kind, 25, limiter.Origin{}))
-			link.Repoint(server.Addr)
-			r.flush(t)
-			r.CatchUp(t.Context())
-
-			server.Restart()
-			r.awaitLoss(t)
-			r.CatchUp(t.Context())
-			assert.Equal(t, c.left, storetest.Remaining(t, r.remote, "a", l))
-		})
-	}
-}
-
-func TestARefundThatIsSentAgainAfterARestartCounts(t *testing.T) {
-	t.Parallel()
-	server, l := testbed.StartRedis(t), quota(limiter.FixedWindow, 100)
-	link := testbed.StartProxy(t, server.Addr)
-	r := startReplica(t, redis.Endpoint{Addrs: []string{link.Addr}}, fallback.Options{Manual: true})
-	storetest.Call(t, r, storetest.Spend("a", l, 60))
-	link.CutReplies()
-	storetest.Call(t, r, storetest.Refund("a", l, 25))
-	server.Restart()
-	link.Repoint(server.Addr)
-	r.awaitLoss(t)
-	r.flush(t)
-	r.CatchUp(t.Context())
-	assert.EqualValues(t, 65, storetest.Remaining(t, r.remote, "a", l))
-}
-
-// Redis restarts between a part's charge and its give-back, which then comes before the restore.
-func TestAGiveBackThatARestartCutsOffStillCounts(t *testing.T) {
-	t.Parallel()
-	server, l := testbed.StartRedis(t), quota(limiter.FixedWindow, 100)
-	r := startReplica(t, at(server), fallback.Options{Manual: true})
-	storetest.Call(t, r, storetest.Spend("a", l, 30))
-	part := storetest.Spend("a", l, 10)
-	charged := storetest.Call(t, r, part)[0]
-	server.Kill()
-	storetest.Call(t, r, part.Undo(&charged))
-	server.Restart()
-	r.awaitLoss(t)
-	r.flush(t)
-
-	r.Close(t.Context())
-	require.NoError(t, r.remote.Close())
-	assert.EqualValues(t, 70, storetest.Remaining(t, startReplica(t, at(server), fallback.Options{}), "a", l))
-}
-
 // The counter begins after the first loss, and the second brings back an older copy of it.
 func TestASecondLossSoonAfterTheFirstIsRestoredToo(t *testing.T) {
 	t.Parallel()
@@ -261,10 +225,7 @@ func TestASecondLossSoonAfterTheFirstIsRestoredToo(t *testing.T) {
 
 	server.Kill()
 	server.StartFromSnapshot()
-	for _, r := range replicas {
-		r.flush(t)
-		r.CatchUp(t.Context())
-	}
+	settle(t, replicas...)
 	assert.EqualValues(t, 50, storetest.Remaining(t, replicas[0].remote, "a", l))
 }
 

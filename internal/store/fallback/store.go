@@ -242,9 +242,6 @@ func (s *Store) observeLocked(c *limiter.Check, r *limiter.Result, answersBefore
 		} else if s.sweep.wanted.Store(true); !raced && !slices.ContainsFunc(restores, func(other limiter.Check) bool { return other.Key == c.Key }) {
 			restores = append(restores, lost...)
 		}
-		if k.missing && c.Kind == limiter.Refund && r.Usage.Hits(&c.Limit, r.At) == 0 {
-			s.postponeLocked(e, r.At, c) // it found nothing to take off, so it goes again after the restore
-		}
 	}
 	s.keepLocked(e, c, r)
 	return restores

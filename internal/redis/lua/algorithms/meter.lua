@@ -32,7 +32,7 @@ local function enlist(c)
   end
 end
 
--- The twin of restorable in package fallback.
+-- The twin of Usage.Restorable.
 local function recent(list)
   local sum = 0
   for _, p in ipairs(list) do
