@@ -124,10 +124,13 @@ func (s *Store) Drain(ctx context.Context) {
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/4)
 		defer cancel()
 	}
-	checked := make(chan error, 1)
-	s.workers.Go(func() { checked <- s.checkAllJournals(ctx) })
+	checked := make(chan struct{})
+	s.workers.Go(func() {
+		defer close(checked)
+		_ = s.checkAllJournals(ctx) // the probes go on looking
+	})
 	select {
-	case <-checked: // after a failure, the probes go on looking
+	case <-checked:
 	case <-ctx.Done():
 	}
 }
